@@ -1,0 +1,143 @@
+//! What a job found, and how that is judged.
+
+use serde::{Deserialize, Serialize};
+
+use super::{LayerSets, Requirement};
+use crate::numeric::Interval;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    Pass,
+    Fail,
+    Undecided,
+    /// The job could not run, so it has no outcome.
+    Error,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Stopped {
+    Tolerance,
+    Verdict,
+    Time,
+    Memory,
+    /// More work cannot narrow the gap.
+    Stalled,
+}
+
+/// Why a gap stayed open, beyond the limit that ended the job.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Obstacle {
+    /// The input quantizer cuts the region into too many cells to run them all.
+    Cells { log10_count: f64 },
+    /// The bound on the analysis's own rounding error is too wide.
+    Rounding,
+    /// The method makes one pass, and does not refine it.
+    OnePass,
+}
+
+/// An input: the image, with these values at these indices in channel, row, column order.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Witness {
+    pub indices: Vec<usize>,
+    pub values: Vec<f32>,
+}
+
+impl Witness {
+    pub fn input(&self, image: &[f32]) -> Vec<f32> {
+        let mut input = image.to_vec();
+        self.indices.iter().zip(&self.values).for_each(|(&index, &value)| input[index] = value);
+        input
+    }
+}
+
+/// Whether the models give the same class on the whole region.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Agreement {
+    #[default]
+    Unknown,
+    Proved,
+    /// A replayed input on which they give these classes.
+    Refuted {
+        witness: Witness,
+        original: usize,
+        variant: usize,
+    },
+}
+
+/// Each vector has an entry for each class. A difference is the original's output less the variant's.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Outcome {
+    /// The original's outputs on the image itself.
+    pub original: Vec<f64>,
+    /// The variant's outputs on the image itself.
+    pub variant: Vec<f64>,
+    /// Holds the variant's outputs over the region.
+    pub variant_range: Vec<Interval>,
+    /// Holds the differences over the region.
+    pub proved: Vec<Interval>,
+    /// Differences that real inputs attain. It lies inside `proved`.
+    pub witnessed: Vec<Interval>,
+    pub witness: Witness,
+    /// The discrepancy at the witness, less the error of evaluating it.
+    pub witnessed_discrepancy: f64,
+    /// Searched for only under `same_class`, but recorded whenever the job comes upon it.
+    pub agreement: Agreement,
+    /// The MILP solver's bound on the discrepancy, which is no proof.
+    pub unchecked_bound: Option<f64>,
+    pub stopped: Stopped,
+    pub obstacle: Option<Obstacle>,
+    pub sets: u64,
+    pub layers: Vec<LayerSets>,
+    pub seconds: f64,
+}
+
+impl Outcome {
+    /// Infinite if some end has no bound.
+    pub fn proved_discrepancy(&self) -> f64 {
+        self.proved.iter().fold(0.0, |largest, range| range.magnitude().max(largest))
+    }
+
+    /// The widest distance from a witnessed end to its proved end.
+    pub fn gap(&self) -> f64 {
+        let gaps = self.proved.iter().zip(&self.witnessed).map(|(&proved, &witnessed)| {
+            let beyond = Interval::new(proved.low - witnessed.low, proved.high - witnessed.high);
+            beyond.magnitude()
+        });
+        gaps.fold(0.0, f64::max)
+    }
+
+    pub fn verdict(&self, require: &Requirement) -> Verdict {
+        let limit = require.max_discrepancy.unwrap_or(f64::MAX);
+        let classes_differ = require.same_class && matches!(self.agreement, Agreement::Refuted { .. });
+        if self.witnessed_discrepancy > limit || classes_differ {
+            Verdict::Fail
+        } else if self.proved_discrepancy() <= limit && (!require.same_class || self.agreement == Agreement::Proved) {
+            Verdict::Pass
+        } else {
+            Verdict::Undecided
+        }
+    }
+
+    /// Takes over whatever another outcome of the same question knows better. How this one
+    /// stopped, and what it spent, stay as they are.
+    pub fn absorb(&mut self, other: &Self) {
+        for class in 0..self.proved.len() {
+            self.variant_range[class] = self.variant_range[class].meet(other.variant_range[class]);
+            let proved = self.proved[class].meet(other.proved[class]);
+            let witnessed = self.witnessed[class].hull(other.witnessed[class]);
+            self.proved[class] = proved;
+            self.witnessed[class] = Interval::new(proved.nearest(witnessed.low), proved.nearest(witnessed.high));
+        }
+        if other.witnessed_discrepancy > self.witnessed_discrepancy {
+            (self.witness, self.witnessed_discrepancy) = (other.witness.clone(), other.witnessed_discrepancy);
+        }
+        if self.agreement == Agreement::Unknown {
+            self.agreement = other.agreement.clone();
+        }
+        self.unchecked_bound = self.unchecked_bound.or(other.unchecked_bound);
+    }
+}

@@ -1,0 +1,91 @@
+//! What a job asks, and how hard it may work.
+
+use std::{fmt, time::Duration};
+
+use clap::ValueEnum;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// How the ranges are proved.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema, ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Method {
+    /// An anytime search that combines the others.
+    #[default]
+    Auto,
+    /// Exact splitting into ImageStars, depth first.
+    Star,
+    /// One pass with an interval for each neuron.
+    Interval,
+    /// One pass with a linear function of interval variables for each neuron.
+    Symbolic,
+    /// One pass with a lower and an upper linear function for each neuron.
+    Separated,
+    /// One pass of affine arithmetic, with rounding in an error term for each layer.
+    Affine,
+    /// One pass of affine arithmetic, with rounding in an interval for each neuron.
+    AffineInterval,
+    /// A mixed-integer program finds witnesses. Its own bound is unchecked and passes nothing.
+    Milp,
+}
+
+impl fmt::Display for Method {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.pad(self.to_possible_value().ok_or(fmt::Error)?.get_name())
+    }
+}
+
+/// Which outputs are compared.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema, ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Outputs {
+    /// The values before any final softmax.
+    #[default]
+    Logits,
+    /// The softmax of the logits.
+    Probabilities,
+}
+
+/// When a job is done.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema, ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Stop {
+    /// When each end of each class is proved to within the tolerance of a witnessed value.
+    #[default]
+    Tolerance,
+    /// As soon as the job passes or fails.
+    Verdict,
+}
+
+/// What a variant must meet to pass.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Requirement {
+    /// With none, any finite proved bound passes.
+    pub max_discrepancy: Option<f64>,
+    pub same_class: bool,
+    pub outputs: Outputs,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Settings {
+    pub require: Requirement,
+    pub method: Method,
+    pub tolerance: f64,
+    pub stop: Stop,
+    pub time: Duration,
+    /// The bytes that this job may use, beyond the models.
+    pub memory: usize,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            require: Requirement::default(),
+            method: Method::Auto,
+            tolerance: 1e-3,
+            stop: Stop::Tolerance,
+            time: Duration::from_secs(60),
+            memory: 2 << 30,
+        }
+    }
+}

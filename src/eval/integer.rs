@@ -1,0 +1,163 @@
+//! The integer convolution. Its sums are exact, so a new input only adds what changed.
+
+use multiversion::multiversion;
+
+use super::trace::Layer;
+use crate::{
+    graph::{IntConv, Pairing, Requantize, Shape},
+    numeric::add_integer_rows,
+};
+
+/// Two products cannot leave 16 bits unless one of their codes is above this.
+pub const SAFE_CODE: i16 = 128;
+
+/// The sums of one convolution before any saturation, and the input that they are for.
+#[derive(Clone, Default)]
+pub(super) struct Sums {
+    sums: Vec<i32>,
+    codes: Vec<i16>,
+    /// Whether each input pixel has a code above [`SAFE_CODE`].
+    is_hot: Vec<bool>,
+}
+
+impl Sums {
+    /// Takes in the input's changed pixels, and writes the codes of `pixels` in turn into `out`.
+    pub fn convolve(
+        &mut self,
+        conv: &IntConv,
+        input: &Layer,
+        shape: Shape,
+        output: Shape,
+        pixels: &[usize],
+        out: &mut [f64],
+    ) {
+        if self.sums.is_empty() {
+            let codes = vec![conv.input_zero as i16; shape.len()];
+            *self = Self { sums: vec![0; output.len()], codes, is_hot: vec![false; shape.pixels()] };
+        }
+        self.absorb(conv, input, shape, output);
+        let may_saturate =
+            conv.pairing != Pairing::None && (conv.input_zero > SAFE_CODE.into() || self.is_hot.contains(&true));
+        let mut saturated = Vec::new();
+        for (&pixel, out) in pixels.iter().zip(out.chunks_mut(output.channels)) {
+            let mut sums = &self.sums[pixel * output.channels..][..output.channels];
+            if may_saturate {
+                saturated.clear();
+                saturated.extend_from_slice(sums);
+                let reads = conv.filter.window.reads(shape, output, pixel);
+                hot_pairs(conv, reads, &self.codes, &self.is_hot, |first, weights, codes| {
+                    saturate(&mut saturated[first..], weights, codes.map(|(_, code)| code));
+                });
+                sums = &saturated;
+            }
+            requantize(&conv.requantize, sums, out);
+        }
+    }
+
+    fn absorb(&mut self, conv: &IntConv, input: &Layer, shape: Shape, output: Shape) {
+        let room = input.changed.len() * shape.channels + 1;
+        let (mut channels, mut steps, mut end) = (vec![0; room], vec![0; room], 0);
+        let mut changes = Vec::with_capacity(input.changed.len());
+        for &pixel in &input.changed {
+            let (range, start) = (pixel * shape.channels..(pixel + 1) * shape.channels, end);
+            let codes = &mut self.codes[range.clone()];
+            self.is_hot[pixel] = list_changes(&input.values[range], codes, &mut channels, &mut steps, &mut end);
+            changes.push(((pixel / shape.width, pixel % shape.width), start..end));
+        }
+        let filter = &conv.filter;
+        let is_plain = filter.groups == 1 && conv.weight_zero.iter().all(|&zero| zero == 0);
+        for tap in 0..filter.window.taps() {
+            for (place, range) in &changes {
+                let Some(reader) = filter.window.reader(output, tap, *place) else { continue };
+                let sums = &mut self.sums[reader * output.channels..][..output.channels];
+                let (channels, steps) = (&channels[range.clone()], &steps[range.clone()]);
+                if is_plain {
+                    add_integer_rows(steps, filter.rows(tap, channels), sums);
+                    continue;
+                }
+                for (&channel, &step) in channels.iter().zip(steps) {
+                    let (first, weights) = filter.row(tap, channel as usize);
+                    for ((sum, &weight), zero) in sums[first..].iter_mut().zip(weights).zip(&conv.weight_zero[first..])
+                    {
+                        *sum = sum.wrapping_add(i32::from(step).wrapping_mul(i32::from(weight) - zero));
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// Stores one pixel's new codes, appends those that moved at `end`, and says whether any is hot.
+#[multiversion(targets("x86_64+avx512f+avx512bw+avx512vl+avx512dq+avx2+fma", "x86_64+avx2+fma"))]
+fn list_changes(values: &[f64], codes: &mut [i16], channels: &mut [u32], steps: &mut [i16], end: &mut usize) -> bool {
+    let mut is_hot = false;
+    for (chunk, (values, codes)) in values.chunks(32).zip(codes.chunks_mut(32)).enumerate() {
+        let (mut moves, mut moved) = ([0; 32], 0u32);
+        for (lane, ((&value, code), step)) in values.iter().zip(codes).zip(&mut moves).enumerate() {
+            // Adding 1.5·2⁵² leaves a small integer in the low bits, and vectorises where `as` does not.
+            let fresh = (value + 6755399441055744.0).to_bits() as i16;
+            (*step, *code) = (fresh - *code, fresh);
+            moved |= u32::from(*step != 0) << lane;
+            is_hot |= fresh > SAFE_CODE;
+        }
+        while moved != 0 {
+            let lane = moved.trailing_zeros() as usize;
+            (channels[*end], steps[*end]) = ((chunk * 32 + lane) as u32, moves[lane]);
+            *end += 1;
+            moved &= moved - 1;
+        }
+    }
+    is_hot
+}
+
+#[multiversion(targets("x86_64+avx512f+avx512bw+avx512vl+avx512dq+avx2+fma", "x86_64+avx2+fma"))]
+fn requantize(rule: &Requantize, sums: &[i32], codes: &mut [f64]) {
+    rule.apply(sums, codes);
+}
+
+/// Takes from each sum what its pair of products loses to 16 bits.
+#[multiversion(targets("x86_64+avx512f+avx512bw+avx512vl+avx512dq+avx2+fma", "x86_64+avx2+fma"))]
+fn saturate(sums: &mut [i32], weights: [&[i8]; 2], codes: [i16; 2]) {
+    for ((sum, &a), &b) in sums.iter_mut().zip(weights[0]).zip(weights[1]) {
+        let pair = i32::from(codes[0]) * i32::from(a) + i32::from(codes[1]) * i32::from(b);
+        *sum = sum.wrapping_add(pair.clamp(i16::MIN.into(), i16::MAX.into()) - pair);
+    }
+}
+
+/// Visits each pair of one window whose codes are large enough to saturate. The visitor gets the
+/// first output channel, the two rows of weights, and each code with its index, or none in padding.
+pub fn hot_pairs(
+    conv: &IntConv,
+    reads: impl Iterator<Item = (usize, usize)>,
+    codes: &[i16],
+    is_hot: &[bool],
+    mut visit: impl FnMut(usize, [&[i8]; 2], [(Option<usize>, i16); 2]),
+) {
+    let (filter, zero) = (&conv.filter, conv.input_zero as i16);
+    let (depth, taps) = (filter.depth(), filter.window.taps());
+    let mut sources = vec![None; taps];
+    reads.for_each(|(tap, source)| sources[tap] = Some(source));
+    let code = |tap: usize, channel: usize| {
+        let index = sources[tap].map(|source| source * filter.inputs + channel);
+        (index, index.map_or(zero, |index| codes[index]))
+    };
+    let is_tap_hot = |tap: usize| sources[tap].map_or(zero > SAFE_CODE, |source| is_hot[source]);
+    let straddles = conv.pairing == Pairing::Flattened && depth % 2 == 1;
+    for tap in 0..taps {
+        let has_straddler = straddles && tap % 2 == 0 && tap + 1 < taps;
+        if !(is_tap_hot(tap) || has_straddler && is_tap_hot(tap + 1)) {
+            continue;
+        }
+        for first in (0..filter.inputs).step_by(depth) {
+            let start = first + usize::from(straddles && tap % 2 == 1);
+            let within = (start..first + depth - 1).step_by(2).map(|channel| [(tap, channel), (tap, channel + 1)]);
+            for pair in within.chain(has_straddler.then_some([(tap, first + depth - 1), (tap + 1, first)])) {
+                let codes = pair.map(|(tap, channel)| code(tap, channel));
+                if codes[0].1 + codes[1].1 > 2 * SAFE_CODE {
+                    let [(output, a), (_, b)] = pair.map(|(tap, channel)| filter.row(tap, channel));
+                    visit(output, [a, b], codes);
+                }
+            }
+        }
+    }
+}

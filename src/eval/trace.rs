@@ -1,0 +1,137 @@
+//! Every layer's values on one input, kept so that a small change to the input is cheap.
+
+use super::{float, integer};
+use crate::{
+    graph::{Graph, Node, NodeId, Op},
+    numeric::{Interval, rounding::inflate},
+};
+
+/// One node's state.
+#[derive(Clone, Default)]
+pub(super) struct Layer {
+    pub values: Vec<f64>,
+    /// Bounds the Euclidean distance from `values` to the model's true values.
+    pub error: f64,
+    /// The squared rounding error that the node itself adds, for each pixel.
+    pub noise: Vec<f64>,
+    /// What an integer convolution keeps between inputs.
+    pub sums: integer::Sums,
+    /// The pixels that the last update changed.
+    pub changed: Vec<usize>,
+}
+
+#[derive(Clone)]
+pub struct Trace<'a> {
+    graph: &'a Graph,
+    layers: Vec<Layer>,
+}
+
+impl<'a> Trace<'a> {
+    /// Runs the graph on an input in channel, row, column order.
+    ///
+    /// # Panics
+    /// If the input's length is not the graph's.
+    pub fn new(graph: &'a Graph, input: &[f32]) -> Self {
+        let shape = graph.input_shape();
+        assert_eq!(input.len(), shape.len(), "the input does not fit the model");
+        let blank = |node: &Node| Layer {
+            values: vec![0.0; node.shape.len()],
+            noise: vec![0.0; node.shape.pixels()],
+            changed: (0..node.shape.pixels()).collect(),
+            ..Layer::default()
+        };
+        let mut trace = Self { graph, layers: graph.nodes().iter().map(blank).collect() };
+        for (planar, &value) in input.iter().enumerate() {
+            trace.layers[0].values[shape.stored_index(planar)] = value.into();
+        }
+        trace.propagate(true);
+        trace
+    }
+
+    /// Sets some inputs, by index in channel, row, column order, and recomputes what they reach.
+    pub fn update(&mut self, inputs: impl IntoIterator<Item = (usize, f32)>) {
+        let (shape, layer) = (self.graph.input_shape(), &mut self.layers[0]);
+        layer.changed.clear();
+        for (planar, value) in inputs {
+            if std::mem::replace(&mut layer.values[shape.stored_index(planar)], value.into()) != f64::from(value) {
+                layer.changed.push(planar % shape.pixels());
+            }
+        }
+        layer.changed.sort_unstable();
+        layer.changed.dedup();
+        self.propagate(false);
+    }
+
+    pub fn graph(&self) -> &'a Graph {
+        self.graph
+    }
+
+    /// A node's values, in the order in which it stores them.
+    pub fn values(&self, node: NodeId) -> &[f64] {
+        &self.layers[node].values
+    }
+
+    /// Bounds the Euclidean distance from a node's values to the true ones, and so each error.
+    pub fn error(&self, node: NodeId) -> f64 {
+        self.layers[node].error
+    }
+
+    pub fn output(&self) -> &[f64] {
+        self.values(self.graph.output())
+    }
+
+    /// Ranges that hold the true outputs.
+    pub fn output_ranges(&self) -> Vec<Interval> {
+        let error = self.error(self.graph.output());
+        self.output().iter().map(|&value| Interval::point(value).widen(error)).collect()
+    }
+
+    fn propagate(&mut self, is_first: bool) {
+        let mut fresh = Vec::new();
+        for (id, node) in self.graph.nodes().iter().enumerate().skip(1) {
+            let (before, after) = self.layers.split_at_mut(id);
+            let inputs = [&before[node.inputs[0]], &before[node.inputs[node.inputs.len() - 1]]];
+            let (layer, shape) = (&mut after[0], self.graph.shape_before(node));
+            let carried: f64 = node.inputs.iter().map(|&input| before[input].error).sum();
+            let pixels = match &node.op {
+                _ if is_first => std::mem::take(&mut layer.changed),
+                // Whether a code is in doubt depends on the error, which any change can move.
+                Op::Quantize(_) if carried > 0.0 => (0..node.shape.pixels()).collect(),
+                _ => reached_pixels(self.graph, node, inputs),
+            };
+            layer.changed.clear();
+            fresh.clear();
+            fresh.resize(pixels.len() * node.shape.channels, 0.0);
+            match &node.op {
+                Op::IntConv(conv) => layer.sums.convolve(conv, inputs[0], shape, node.shape, &pixels, &mut fresh),
+                _ => float::compute(self.graph, node, inputs, &pixels, &mut fresh, &mut layer.noise),
+            }
+            for (&pixel, fresh) in pixels.iter().zip(fresh.chunks(node.shape.channels)) {
+                let stored = &mut layer.values[pixel * fresh.len()..][..fresh.len()];
+                if is_first || stored != fresh {
+                    stored.copy_from_slice(fresh);
+                    layer.changed.push(pixel);
+                }
+            }
+            let carried = match node.op {
+                Op::Quantize(_) => 0.0,
+                _ if carried == 0.0 => 0.0,
+                _ => self.graph.gain(node).stretch(carried),
+            };
+            layer.error = inflate(carried + layer.noise.iter().sum::<f64>().sqrt());
+        }
+    }
+}
+
+/// The pixels of a node that read a changed pixel.
+fn reached_pixels(graph: &Graph, node: &Node, [first, second]: [&Layer; 2]) -> Vec<usize> {
+    let mut pixels = [&first.changed[..], &second.changed].concat();
+    pixels.sort_unstable();
+    pixels.dedup();
+    match node.op.window() {
+        _ if pixels.is_empty() => pixels,
+        Some(window) => window.readers(graph.shape_before(node), node.shape, pixels),
+        None if matches!(node.op, Op::Gather { .. }) => (0..node.shape.pixels()).collect(),
+        None => pixels,
+    }
+}

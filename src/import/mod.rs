@@ -1,0 +1,1 @@
+//! Reads model files, and lowers each to a [`crate::graph::Graph`].

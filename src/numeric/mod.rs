@@ -1,0 +1,9 @@
+//! Arithmetic with known rounding error, and the kernels that do the heavy work.
+
+mod interval;
+mod kernel;
+pub mod norm;
+pub mod rounding;
+
+pub use interval::Interval;
+pub use kernel::{Product, Rows, add_integer_rows};

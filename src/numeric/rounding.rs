@@ -1,0 +1,92 @@
+//! Bounds on `f64` rounding error, and addition that rounds in a chosen direction.
+
+/// The largest relative error of one rounded operation.
+pub const UNIT: f64 = f64::EPSILON / 2.0;
+
+/// Covers what underflow can lose, also in a sum of squares.
+const UNDERFLOW: f64 = 1e-140;
+
+/// Bounds the error of a result that each term reaches through `steps` roundings, as a share of
+/// the sum of the terms' magnitudes.
+#[inline]
+pub fn gamma(steps: usize) -> f64 {
+    steps as f64 * (UNIT * (1.0 + 1e-6))
+}
+
+/// Turns an error bound that was itself computed in `f64` into a true one. NaN becomes infinite.
+#[inline]
+pub fn inflate(error: f64) -> f64 {
+    if error == 0.0 {
+        0.0
+    } else if error.is_nan() {
+        f64::INFINITY
+    } else {
+        error * (1.0 + 1e-6) + UNDERFLOW
+    }
+}
+
+/// The rounded sum, and exactly what the rounding lost.
+#[inline]
+pub fn two_sum(a: f64, b: f64) -> (f64, f64) {
+    let sum = a + b;
+    let b_part = sum - a;
+    (sum, (a - (sum - b_part)) + (b - b_part))
+}
+
+/// The sum, rounded up. NaN becomes infinite.
+#[inline]
+pub fn add_up(a: f64, b: f64) -> f64 {
+    let (sum, lost) = two_sum(a, b);
+    if lost <= 0.0 {
+        sum
+    } else if sum.is_nan() {
+        f64::INFINITY
+    } else {
+        sum.next_up()
+    }
+}
+
+/// The sum, rounded down. NaN becomes infinite.
+#[inline]
+pub fn add_down(a: f64, b: f64) -> f64 {
+    -add_up(-a, -b)
+}
+
+/// Sums `term(value)` in independent lanes, which lets the compiler vectorise it.
+#[inline(always)]
+pub fn sum_by(values: &[f64], term: impl Fn(f64) -> f64) -> f64 {
+    let (chunks, rest) = values.as_chunks::<8>();
+    let mut lanes = [0.0; 8];
+    for chunk in chunks {
+        for (lane, &value) in lanes.iter_mut().zip(chunk) {
+            *lane += term(value);
+        }
+    }
+    lanes.iter().sum::<f64>() + rest.iter().map(|&value| term(value)).sum::<f64>()
+}
+
+/// An upper bound on the Euclidean length.
+pub fn length(values: &[f64]) -> f64 {
+    inflate(sum_by(values, |value| value * value).sqrt() + UNDERFLOW)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn directed_sums_move_only_when_inexact() {
+        assert_eq!((add_down(1.0, 0.5), add_up(1.0, 0.5)), (1.5, 1.5));
+        assert_eq!(add_up(1.0, 1e-30), 1.0f64.next_up());
+        assert_eq!(add_down(1.0, 1e-30), 1.0);
+        assert_eq!(add_down(1.0, -1e-30), 1.0f64.next_down());
+    }
+
+    #[test]
+    fn nan_and_overflow_give_safe_bounds() {
+        assert_eq!(add_up(f64::INFINITY, f64::NEG_INFINITY), f64::INFINITY);
+        assert_eq!(add_down(f64::NAN, 1.0), f64::NEG_INFINITY);
+        assert_eq!(add_down(f64::MAX, f64::MAX), f64::MAX);
+        assert_eq!(inflate(f64::NAN), f64::INFINITY);
+    }
+}
