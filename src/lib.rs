@@ -2,6 +2,8 @@
 //!
 //! Each module uses only those declared above it. `docs/architecture.md` is the map.
 
+pub mod text;
+
 pub mod numeric;
 
 pub mod graph;
