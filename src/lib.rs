@@ -4,6 +4,8 @@
 
 pub mod text;
 
+pub mod file;
+
 pub mod numeric;
 
 pub mod graph;

@@ -1,1 +1,93 @@
+//! The command line: one module for each subcommand.
 
+mod output;
+mod tools;
+
+use std::{
+    io::{self, Write},
+    path::PathBuf,
+    process::ExitCode,
+};
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+
+use crate::{analysis::Verdict, campaign::Campaign, text};
+
+const EXIT_STATUSES: &str = "Exit status of `run` and `compare`: 0 if all jobs pass, 1 if any fails, else 3 if any \
+    is undecided. Any command exits with 2 on an error and 130 when interrupted.";
+
+/// Proves how far a compressed neural network can stray from its original.
+#[derive(Parser)]
+#[command(name = "auditor", version, after_help = EXIT_STATUSES, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Print the JSON schema of a campaign, for editors
+    Schema,
+    /// Print a shell's completion script
+    Completions(tools::Completions),
+}
+
+impl Command {
+    /// `out` is standard output, which outlives its reader: see [`output::Stdout`].
+    fn run(self, out: &mut (dyn Write + Send)) -> Result<Status> {
+        match self {
+            Self::Schema => tools::schema(out),
+            Self::Completions(args) => args.run(out),
+        }
+    }
+}
+
+/// The process's exit status.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Status {
+    Success = 0,
+    Failed = 1,
+    Error = 2,
+    Undecided = 3,
+    Interrupted = 130,
+}
+
+impl From<Verdict> for Status {
+    fn from(verdict: Verdict) -> Self {
+        match verdict {
+            Verdict::Pass => Self::Success,
+            Verdict::Fail => Self::Failed,
+            Verdict::Undecided => Self::Undecided,
+            Verdict::Error => Self::Error,
+        }
+    }
+}
+
+/// What every command on a campaign takes.
+#[derive(clap::Args)]
+pub struct CampaignArgs {
+    /// The campaign's TOML file
+    pub campaign: PathBuf,
+    /// The folder of the database and the report, in place of the campaign's own
+    #[arg(long, value_name = "DIR")]
+    pub output: Option<PathBuf>,
+}
+
+impl CampaignArgs {
+    pub fn read(&self) -> Result<Campaign> {
+        let mut campaign = Campaign::read(&self.campaign)?;
+        campaign.output = self.output.clone().unwrap_or(campaign.output);
+        Ok(campaign)
+    }
+}
+
+pub fn main() -> ExitCode {
+    let status = Cli::parse().command.run(&mut output::Stdout).unwrap_or_else(|error| {
+        let lines: Vec<String> = format!("{error:#}").lines().map(text::printable).collect();
+        // With standard error closed too, the status is all that is left to say it.
+        writeln!(io::stderr(), "error: {}", lines.join("\n  ")).ok();
+        Status::Error
+    });
+    ExitCode::from(status as u8)
+}

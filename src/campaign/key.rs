@@ -1,0 +1,75 @@
+//! Content keys: two jobs with the same key ask for the same ranges.
+
+use std::fmt;
+
+use rayon::prelude::*;
+use serde::Serialize;
+use sha2::{Digest, Sha256};
+
+use super::{Extent, Patch, Plan, Variant};
+use crate::{analysis, dataset::Pixels};
+
+/// A SHA-256 hash of all that determines a job's true ranges and the method that bounds them. Names,
+/// thresholds and limits are left out, so that a change to one of those re-judges what is stored.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Key(pub [u8; 32]);
+
+impl fmt::Debug for Key {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&hex::encode(self.0))
+    }
+}
+
+impl Key {
+    /// JSON keeps the parts apart, and does not change when an enum is reordered.
+    fn of(parts: &impl Serialize) -> Self {
+        Self(Sha256::digest(serde_json::to_vec(parts).expect("the parts of a key are plain data")).into())
+    }
+
+    fn joining(keys: [Self; 3]) -> Self {
+        Self(Sha256::digest(keys.map(|key| key.0).as_flattened()).into())
+    }
+}
+
+impl Plan {
+    /// Every job's key, in the order of the jobs. Equal images or models give equal keys.
+    pub fn keys(&self) -> Vec<Key> {
+        let regions: Vec<Key> = self.regions.iter().map(|patch| self.region_key(patch)).collect();
+        let variants: Vec<Key> = self.variants.iter().map(|variant| self.variant_key(variant)).collect();
+        let of_image = |&image: &usize| {
+            let (image, variants) = (self.image_key(image), &variants);
+            let of_region = move |&region| variants.iter().map(move |&variant| Key::joining([image, region, variant]));
+            regions.iter().flat_map(of_region)
+        };
+        self.images.par_iter().flat_map_iter(of_image).collect()
+    }
+
+    fn image_key(&self, image: usize) -> Key {
+        Key(match self.dataset.pixels(image) {
+            Pixels::Bytes(pixels) => Sha256::digest(pixels).into(),
+            Pixels::Floats(input) => {
+                Sha256::digest(input.iter().flat_map(|value| value.to_le_bytes()).collect::<Vec<_>>()).into()
+            }
+        })
+    }
+
+    /// With the pixels, this fixes the network's input and the region's axes.
+    fn region_key(&self, patch: &Patch) -> Key {
+        let shape = self.dataset.shape();
+        let normalisation = self.campaign.input.as_ref().map(|input| {
+            let of_channel = |channel| [input.mean(channel), input.std(channel)].map(f32::to_bits);
+            (0..shape.channels).map(of_channel).collect::<Vec<_>>()
+        });
+        let extent = match patch.extent {
+            Extent::Radius(radius) => ("radius", radius.to_bits()),
+            Extent::Levels(levels) => ("levels", levels.into()),
+        };
+        let images = ([shape.channels, shape.height, shape.width], self.dataset.is_8_bit(), normalisation);
+        Key::of(&(images, patch.at, patch.size, &patch.channels, extent))
+    }
+
+    fn variant_key(&self, variant: &Variant) -> Key {
+        let digests = [&self.original.digest, &variant.model.digest];
+        Key::of(&(analysis::VERSION, digests, variant.require.outputs, self.campaign.search.method))
+    }
+}

@@ -1,0 +1,220 @@
+//! A campaign with its models and images in memory.
+
+use std::{collections::HashSet, iter};
+
+use anyhow::{Context, Result};
+use rayon::prelude::*;
+
+use super::{Campaign, Extent, ModelEntry, Patch, Search};
+use crate::{
+    analysis::{Region, Requirement, Settings},
+    dataset::{Dataset, Normalisation},
+    graph::Shape,
+    import::{self, Engine, Model, ModelSpec},
+    text,
+};
+
+/// The most jobs in one campaign.
+const MOST_JOBS: usize = 50_000_000;
+
+pub struct Plan {
+    pub campaign: Campaign,
+    /// The whole source, selected or not.
+    pub dataset: Dataset,
+    /// The selected images' indices in the dataset, in rising order.
+    pub images: Vec<usize>,
+    pub regions: Vec<Patch>,
+    pub original: Model,
+    /// In the order of [`Campaign::variants`].
+    pub variants: Vec<Variant>,
+}
+
+/// A variant under one engine.
+pub struct Variant {
+    pub name: String,
+    /// The name, with the engine where the variant lists several. No two are the same.
+    pub label: String,
+    pub model: Model,
+    pub require: Requirement,
+    /// The share of images that must pass, if not all.
+    pub share: Option<f64>,
+}
+
+impl Variant {
+    pub fn engine(&self) -> Option<Engine> {
+        self.model.arithmetic.engine()
+    }
+}
+
+/// Indices into the dataset, [`Plan::regions`] and [`Plan::variants`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Job {
+    pub image: usize,
+    pub region: usize,
+    pub variant: usize,
+}
+
+impl Plan {
+    /// Reads the images and the models, and refuses whatever does not fit together.
+    pub fn load(campaign: Campaign) -> Result<Self> {
+        let document = &campaign.document;
+        let dataset = document.at("images.source", campaign.source.load())?;
+        let (mut dataset, mut models) = dataset.fit(|shape| campaign.load_models(shape))?;
+        let original = models.remove(0);
+        let outputs = original.graph.output_count();
+        match &campaign.class_names {
+            Some(names) => {
+                let message = format_args!("there are {} names for the model's {outputs} outputs", names.len());
+                document.ensure(names.len() == outputs || outputs == 1, "images.class_names", message)?;
+                document.at("images.class_names", dataset.name_classes(names))?;
+            }
+            None => dataset.fit_classes(outputs),
+        }
+        campaign.check_normalisation(&dataset)?;
+        let images = document.at("images.select", campaign.selection.apply(&dataset))?;
+        let regions = campaign.place_regions(&dataset)?;
+        let variants = campaign.pair_variants(&original, models)?;
+        let jobs = images.len().saturating_mul(regions.len()).saturating_mul(variants.len());
+        let [count, limit] = [jobs, MOST_JOBS].map(text::count);
+        document.ensure(jobs <= MOST_JOBS, "images", format_args!("that makes {count} jobs; the limit is {limit}"))?;
+        Ok(Self { campaign, dataset, images, regions, original, variants })
+    }
+
+    /// Tests that the models were read as their owner meant: each agrees with its recorded outputs,
+    /// and scores above chance on the labelled images.
+    pub fn verify(&self) -> Result<()> {
+        let verify = |(name, entry, model): (String, &ModelEntry, &Model)| {
+            self.check_recorded(&name, entry, model)?;
+            self.check_accuracy(&name, entry, model)
+        };
+        self.models().collect::<Vec<_>>().into_par_iter().map(verify).collect::<Vec<_>>().into_iter().collect()
+    }
+
+    /// The original and then each variant, with how messages name it.
+    fn models(&self) -> impl Iterator<Item = (String, &ModelEntry, &Model)> {
+        let models = iter::once(&self.original).chain(self.variants.iter().map(|variant| &variant.model));
+        self.campaign.entries().zip(models).map(|((name, entry), model)| (name, entry, model))
+    }
+
+    pub fn jobs_per_image(&self) -> usize {
+        self.regions.len() * self.variants.len()
+    }
+
+    pub fn job_count(&self) -> usize {
+        self.images.len() * self.jobs_per_image()
+    }
+
+    /// Jobs are numbered in the order image, region, variant: the variant moves fastest.
+    pub fn job(&self, number: usize) -> Job {
+        Job {
+            image: self.images[number / self.jobs_per_image()],
+            region: number / self.variants.len() % self.regions.len(),
+            variant: number % self.variants.len(),
+        }
+    }
+
+    /// A job's number, if its image is selected.
+    pub fn number(&self, job: Job) -> Option<usize> {
+        let position = self.images.binary_search(&job.image).ok()?;
+        Some((position * self.regions.len() + job.region) * self.variants.len() + job.variant)
+    }
+
+    pub fn jobs(&self) -> impl ExactSizeIterator<Item = Job> {
+        (0..self.job_count()).map(|number| self.job(number))
+    }
+
+    /// What the networks are given for an image, in channel, row, column order.
+    pub fn input(&self, image: usize) -> Vec<f32> {
+        self.dataset.input(image, self.campaign.input.as_ref().unwrap_or(&Normalisation::default()))
+    }
+
+    pub fn region(&self, image: usize, region: usize) -> Region {
+        self.regions[region].around(self.dataset.pixels(image), self.dataset.shape(), self.campaign.input.as_ref())
+    }
+
+    /// Its `memory` is that of the whole process, which the caller shares out.
+    pub fn settings(&self, variant: usize) -> Settings {
+        let Search { method, tolerance, stop, time, memory } = self.campaign.search;
+        Settings { require: self.variants[variant].require, method, tolerance, stop, time, memory }
+    }
+
+    /// The name of one of the models' outputs, or its number where the classes are not the outputs.
+    pub fn class_name(&self, output: usize) -> String {
+        let is_named = self.dataset.class_names().len() == self.original.graph.output_count();
+        if is_named { self.dataset.class_name(output) } else { output.to_string() }
+    }
+
+    /// The name of an image's class, if it has a label.
+    pub fn label_name(&self, image: usize) -> Option<String> {
+        self.dataset.label(image).map(|label| self.dataset.class_name(label))
+    }
+}
+
+impl Campaign {
+    fn entries(&self) -> impl Iterator<Item = (String, &ModelEntry)> {
+        let variants = self.variants.iter().map(|variant| (format!("the variant `{}`", variant.label), &variant.model));
+        iter::once(("the original".into(), &self.original)).chain(variants)
+    }
+
+    /// The original and then each variant. Of several errors, the first in the file is given.
+    fn load_models(&self, input: Shape) -> Result<Vec<Model>> {
+        let load = |(name, entry): (String, &ModelEntry)| {
+            let model = import::load(&ModelSpec { input: Some(input), ..entry.spec.clone() }).context(name);
+            self.document.at(&format!("{}.file", entry.table), model)
+        };
+        self.entries().collect::<Vec<_>>().into_par_iter().map(load).collect::<Vec<_>>().into_iter().collect()
+    }
+
+    fn check_normalisation(&self, dataset: &Dataset) -> Result<()> {
+        match &self.input {
+            Some(input) => self.document.at("input", input.check_fits(dataset.shape())),
+            None => self.document.ensure(
+                !dataset.is_8_bit(),
+                "images.source",
+                "8-bit images need an [input] table with the `mean` and `std` that the models were trained with; \
+                 for pixels from 0 to 1 these are 0 and 1",
+            ),
+        }
+    }
+
+    fn place_regions(&self, dataset: &Dataset) -> Result<Vec<Patch>> {
+        let (mut patches, mut names) = (Vec::new(), HashSet::new());
+        for (index, region) in self.regions.iter().enumerate() {
+            let table = format!("region.{index}");
+            let fits = dataset.is_8_bit() || matches!(region.extent, Extent::Radius(_));
+            self.document.ensure(fits, &format!("{table}.levels"), "float images have no levels; give a `radius`")?;
+            for patch in self.document.at(&table, region.place(index, dataset.shape()))? {
+                let message = format_args!("`{}` is there twice; names must differ", patch.name);
+                self.document.ensure(names.insert(patch.name.clone()), &table, message)?;
+                patches.push(patch);
+            }
+        }
+        Ok(patches)
+    }
+
+    fn pair_variants(&self, original: &Model, models: Vec<Model>) -> Result<Vec<Variant>> {
+        let paired = self.variants.iter().zip(models).map(|(entry, model)| {
+            let (name, table) = (&entry.name, &entry.model.table);
+            let fits = original.check_comparable(&model).with_context(|| format!("the variant `{name}`"));
+            self.document.at(&format!("{table}.file"), fits)?;
+            self.document.ensure(
+                entry.label == *name || model.arithmetic.engine().is_some(),
+                &format!("{table}.engine"),
+                format_args!("the variant `{name}` lists several engines, but its activations are not quantized"),
+            )?;
+            let (require, share) = (entry.require, entry.share);
+            Ok(Variant { name: name.clone(), label: entry.label.clone(), model, require, share })
+        });
+        paired.collect()
+    }
+}
+
+impl Model {
+    /// Refuses a variant whose inputs or outputs are not those of this model.
+    pub fn check_comparable(&self, variant: &Self) -> Result<()> {
+        let [ours, theirs] = [self, variant].map(|model| (model.graph.input_shape(), model.graph.output_count()));
+        anyhow::ensure!(ours.0 == theirs.0, "its input is {}, but the original's is {}", theirs.0, ours.0);
+        anyhow::ensure!(ours.1 == theirs.1, "it has {} outputs, but the original has {}", theirs.1, ours.1);
+        Ok(())
+    }
+}

@@ -1,0 +1,93 @@
+//! PNG and JPEG files, loose or in a folder for each class.
+
+use std::{
+    io::Cursor,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, ensure};
+use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader};
+use rayon::prelude::*;
+
+use super::{
+    Dataset, Values, check_shape, check_size, read_file,
+    source::{file_name, visible_entries},
+    to_planar,
+};
+use crate::graph::Shape;
+
+/// Alpha is dropped, a palette is looked up, and 16 bits are rounded to 8.
+pub(super) fn read_one(bytes: &[u8]) -> Result<Dataset> {
+    let reader = ImageReader::new(Cursor::new(bytes)).with_guessed_format()?;
+    ensure!(matches!(reader.format(), Some(ImageFormat::Png | ImageFormat::Jpeg)), "it is neither PNG nor JPEG");
+    // The JPEG decoder paints whatever is missing grey, and reports nothing.
+    let is_cut = reader.format() == Some(ImageFormat::Jpeg) && !ends_its_last_scan(bytes);
+    ensure!(!is_cut, "it is truncated: the JPEG has no end marker");
+    let decoder = reader.into_decoder().context("it is truncated or damaged")?;
+    let ((width, height), has_colour) = (decoder.dimensions(), decoder.color_type().has_color());
+    let shape = Shape::new(if has_colour { 3 } else { 1 }, height as usize, width as usize);
+    check_shape(shape)?;
+    let picture = DynamicImage::from_decoder(decoder).context("it is truncated or damaged")?;
+    let pixels = if has_colour { to_planar(&picture.into_rgb8(), shape) } else { picture.into_luma8().into_raw() };
+    Dataset::new(shape, Values::Bytes(pixels))
+}
+
+fn ends_its_last_scan(jpeg: &[u8]) -> bool {
+    let last = |marker: u8| jpeg.windows(2).rposition(|pair| pair == [0xff, marker]);
+    last(0xd9) > last(0xda)
+}
+
+/// Class folders are read in the order of torchvision's `ImageFolder`, and loose files in natural order.
+pub(super) fn read_folder(entries: &[PathBuf]) -> Result<Dataset> {
+    let mut loose = pictures_among(entries);
+    let (mut files, mut labels, mut class_names) = (Vec::new(), Vec::new(), Vec::new());
+    for folder in entries.iter().filter(|entry| entry.is_dir()) {
+        files.extend(pictures_among(&visible_entries(folder).with_context(|| file_name(folder))?));
+        labels.resize(files.len(), class_names.len());
+        class_names.push(file_name(folder));
+    }
+    ensure!(
+        loose.is_empty() || files.is_empty(),
+        "it holds both loose pictures and folders of them; name one folder, or move the loose ones into a class"
+    );
+    if files.is_empty() {
+        alphanumeric_sort::sort_path_slice(&mut loose);
+        return read_files(&loose);
+    }
+    Ok(Dataset { class_names, labelled_by_name: true, ..read_files(&files)?.with_labels(labels)? })
+}
+
+fn pictures_among(entries: &[PathBuf]) -> Vec<PathBuf> {
+    let is_picture = |path: &&PathBuf| matches!(ImageFormat::from_path(path), Ok(ImageFormat::Png | ImageFormat::Jpeg));
+    entries.iter().filter(is_picture).cloned().collect()
+}
+
+fn read_files(files: &[PathBuf]) -> Result<Dataset> {
+    let place = |path: &Path| path.display().to_string();
+    let read = |path: &PathBuf| read_file(path).and_then(|bytes| read_one(&bytes)).with_context(|| place(path));
+    let first = files.first().context("it holds no CIFAR-10 batch, PNG or JPEG, directly or in class folders")?;
+    let size = read(first)?.shape;
+    check_size(files.len().saturating_mul(size.len()))?;
+    let read_like_first = |path| {
+        let picture = read(path)?;
+        let Shape { height, width, .. } = picture.shape;
+        ensure!(
+            (height, width) == (size.height, size.width),
+            "{} is {height}×{width}, but {} is {}×{}; pictures are never resized",
+            place(path),
+            place(first),
+            size.height,
+            size.width
+        );
+        Ok(picture)
+    };
+    let pictures: Vec<Dataset> = files.par_iter().map(read_like_first).collect::<Result<_>>()?;
+    let has_colour = pictures.iter().any(|picture| picture.shape.channels == 3);
+    let mut pictures = pictures.into_iter().map(|picture| match has_colour {
+        true => picture.to_colour().unwrap_or(picture),
+        false => picture,
+    });
+    let mut all = pictures.next().expect("the first file was read");
+    pictures.try_for_each(|picture| all.append(picture))?;
+    Ok(all)
+}
