@@ -1,11 +1,11 @@
-//! Every operator but the integer convolution, on chosen output pixels.
+//! Every operator but the convolutions, on chosen output pixels.
 
 use super::trace::Layer;
 use crate::{
-    graph::{Activation, Conv, Graph, Node, Op, Shape},
+    graph::{Activation, Graph, Node, Op, Shape, Window},
     numeric::{
         Interval,
-        rounding::{UNIT, gamma, length, sum_by, two_sum},
+        rounding::{UNIT, gamma, length, two_sum},
     },
 };
 
@@ -20,9 +20,6 @@ pub(super) fn compute(
     noise: &mut [f64],
 ) {
     let (shape, channels) = (graph.shape_before(node), node.shape.channels);
-    if let Op::Conv(conv) = &node.op {
-        return convolve(conv, graph.gain(node).absolute, &inputs[0].values, [shape, node.shape], pixels, out, noise);
-    }
     for (&pixel, out) in pixels.iter().zip(out.chunks_mut(channels)) {
         let error = compute_pixel(node, shape, inputs, pixel, out);
         noise[pixel] = if error == 0.0 { 0.0 } else { (error * error).max(f64::MIN_POSITIVE) };
@@ -34,7 +31,7 @@ pub(super) fn compute(
 #[inline]
 fn compute_pixel(node: &Node, shape: Shape, inputs: [&Layer; 2], pixel: usize, out: &mut [f64]) -> f64 {
     let at = |input: usize, pixel: usize| &inputs[input].values[pixel * shape.channels..][..shape.channels];
-    let reads = |window: &crate::graph::Window| window.reads(shape, node.shape, pixel).map(|(_, source)| at(0, source));
+    let reads = |window: &Window| window.reads(shape, node.shape, pixel).map(|(_, source)| at(0, source));
     let mut error = 0.0;
     match &node.op {
         Op::Input | Op::Conv(_) | Op::IntConv(_) => unreachable!("these are not computed pixel by pixel"),
@@ -123,68 +120,4 @@ pub fn softmax(values: &mut [f64]) -> f64 {
     values.iter_mut().for_each(|value| *value /= total);
     // Rounding `x - largest` moves its power by at most one unit, as `t·exp(-t)` stays below 1.
     if total.is_nan() { f64::INFINITY } else { gamma(3 * values.len() + 40) }
-}
-
-/// The nonzero channels of the input pixels that a convolution reads.
-struct Nonzero {
-    channels: Vec<u32>,
-    values: Vec<f64>,
-    /// For each pixel that is read: its range in the two lists, and its squared length.
-    pixels: Vec<Option<(usize, usize, f64)>>,
-}
-
-impl Nonzero {
-    fn list(&mut self, pixel: usize, values: &[f64]) -> (usize, usize, f64) {
-        *self.pixels[pixel].get_or_insert_with(|| {
-            let (start, mut end) = (self.values.len(), self.values.len());
-            self.channels.resize(start + values.len(), 0);
-            self.values.resize(start + values.len(), 0.0);
-            for (channel, &value) in values.iter().enumerate() {
-                (self.channels[end], self.values[end]) = (channel as u32, value);
-                end += usize::from(value != 0.0);
-            }
-            self.channels.truncate(end);
-            self.values.truncate(end);
-            (start, end, sum_by(&self.values[start..], |value| value * value))
-        })
-    }
-}
-
-fn convolve(
-    conv: &Conv,
-    absolute_gain: f64,
-    input: &[f64],
-    [shape, output]: [Shape; 2],
-    pixels: &[usize],
-    out: &mut [f64],
-    noise: &mut [f64],
-) {
-    let (filter, scale) = (&conv.filter, &conv.scale);
-    let mut nonzero = Nonzero { channels: Vec::new(), values: Vec::new(), pixels: vec![None; shape.pixels()] };
-    let mut work = vec![Vec::with_capacity(pixels.len()); filter.window.taps()];
-    let weight_norm = absolute_gain / (filter.window.overlap(output) as f64).sqrt();
-    let shift_noise = 2.0 * UNIT * length(&scale.shift) + scale.shift_error * (filter.outputs as f64).sqrt();
-    for (slot, &pixel) in pixels.iter().enumerate() {
-        let (mut depth, mut squares) = (0, f64::MIN_POSITIVE);
-        for (tap, source) in filter.window.reads(shape, output, pixel) {
-            let (start, end, square) = nonzero.list(source, &input[source * shape.channels..][..shape.channels]);
-            work[tap].push((slot as u32, start, end));
-            (depth, squares) = (depth.max(end - start), squares + square);
-        }
-        let error = conv.relative_error(depth) * weight_norm * squares.sqrt() + shift_noise;
-        noise[pixel] = error * error;
-    }
-    // One kernel position at a time, so that its weights stay in cache across the pixels.
-    for (tap, work) in work.iter().enumerate() {
-        for &(slot, start, end) in work {
-            let (channels, values) = (&nonzero.channels[start..end], &nonzero.values[start..end]);
-            filter.add_product(tap, channels, values, &[slot], out);
-        }
-    }
-    for out in out.chunks_mut(filter.outputs) {
-        out.iter_mut()
-            .zip(&scale.factor)
-            .zip(&scale.shift)
-            .for_each(|((out, factor), shift)| *out = *out * factor + shift);
-    }
 }

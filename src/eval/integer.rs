@@ -1,11 +1,9 @@
 //! The integer convolution. Its sums are exact, so a new input only adds what changed.
 
-use multiversion::multiversion;
-
 use super::trace::Layer;
 use crate::{
     graph::{IntConv, Pairing, Requantize, Shape},
-    numeric::add_integer_rows,
+    numeric::{add_integer_rows, vectorised},
 };
 
 /// Two products cannot leave 16 bits unless one of their codes is above this.
@@ -54,6 +52,16 @@ impl Sums {
         }
     }
 
+    /// Roughly the codes of the first pixel, before rounding.
+    pub fn unrounded(&self, conv: &IntConv) -> impl Iterator<Item = f64> {
+        let rule = &conv.requantize;
+        self.sums.iter().take(conv.filter.outputs).enumerate().map(|(channel, &sum)| {
+            let sum = (f64::from(sum) + f64::from(rule.integer_bias[channel])) * f64::from(rule.gain[channel]);
+            let biased = sum + f64::from(rule.bias[channel] * rule.bias_gain);
+            biased * f64::from(rule.multiplier[channel]) + f64::from(rule.zero_inside + rule.zero_after)
+        })
+    }
+
     fn absorb(&mut self, conv: &IntConv, input: &Layer, shape: Shape, output: Shape) {
         let room = input.changed.len() * shape.channels + 1;
         let (mut channels, mut steps, mut end) = (vec![0; room], vec![0; room], 0);
@@ -87,40 +95,43 @@ impl Sums {
     }
 }
 
-/// Stores one pixel's new codes, appends those that moved at `end`, and says whether any is hot.
-#[multiversion(targets("x86_64+avx512f+avx512bw+avx512vl+avx512dq+avx2+fma", "x86_64+avx2+fma"))]
-fn list_changes(values: &[f64], codes: &mut [i16], channels: &mut [u32], steps: &mut [i16], end: &mut usize) -> bool {
-    let mut is_hot = false;
-    for (chunk, (values, codes)) in values.chunks(32).zip(codes.chunks_mut(32)).enumerate() {
-        let (mut moves, mut moved) = ([0; 32], 0u32);
-        for (lane, ((&value, code), step)) in values.iter().zip(codes).zip(&mut moves).enumerate() {
-            // Adding 1.5·2⁵² leaves a small integer in the low bits, and vectorises where `as` does not.
-            let fresh = (value + 6755399441055744.0).to_bits() as i16;
-            (*step, *code) = (fresh - *code, fresh);
-            moved |= u32::from(*step != 0) << lane;
-            is_hot |= fresh > SAFE_CODE;
+vectorised! {
+    /// Stores one pixel's new codes, appends those that moved at `end`, and says whether any is hot.
+    fn list_changes(values: &[f64], codes: &mut [i16], channels: &mut [u32], steps: &mut [i16], end: &mut usize) -> bool {
+        let mut is_hot = false;
+        for (chunk, (values, codes)) in values.chunks(32).zip(codes.chunks_mut(32)).enumerate() {
+            let (mut moves, mut moved) = ([0; 32], 0u32);
+            for (lane, ((&value, code), step)) in values.iter().zip(codes).zip(&mut moves).enumerate() {
+                // Adding 1.5·2⁵² leaves a small integer in the low bits, and vectorises where `as` does not.
+                let fresh = (value + 6755399441055744.0).to_bits() as i16;
+                (*step, *code) = (fresh - *code, fresh);
+                moved |= u32::from(*step != 0) << lane;
+                is_hot |= fresh > SAFE_CODE;
+            }
+            while moved != 0 {
+                let lane = moved.trailing_zeros() as usize;
+                (channels[*end], steps[*end]) = ((chunk * 32 + lane) as u32, moves[lane]);
+                *end += 1;
+                moved &= moved - 1;
+            }
         }
-        while moved != 0 {
-            let lane = moved.trailing_zeros() as usize;
-            (channels[*end], steps[*end]) = ((chunk * 32 + lane) as u32, moves[lane]);
-            *end += 1;
-            moved &= moved - 1;
-        }
+        is_hot
     }
-    is_hot
 }
 
-#[multiversion(targets("x86_64+avx512f+avx512bw+avx512vl+avx512dq+avx2+fma", "x86_64+avx2+fma"))]
-fn requantize(rule: &Requantize, sums: &[i32], codes: &mut [f64]) {
-    rule.apply(sums, codes);
+vectorised! {
+    fn requantize(rule: &Requantize, sums: &[i32], codes: &mut [f64]) {
+        rule.apply(sums, codes);
+    }
 }
 
-/// Takes from each sum what its pair of products loses to 16 bits.
-#[multiversion(targets("x86_64+avx512f+avx512bw+avx512vl+avx512dq+avx2+fma", "x86_64+avx2+fma"))]
-fn saturate(sums: &mut [i32], weights: [&[i8]; 2], codes: [i16; 2]) {
-    for ((sum, &a), &b) in sums.iter_mut().zip(weights[0]).zip(weights[1]) {
-        let pair = i32::from(codes[0]) * i32::from(a) + i32::from(codes[1]) * i32::from(b);
-        *sum = sum.wrapping_add(pair.clamp(i16::MIN.into(), i16::MAX.into()) - pair);
+vectorised! {
+    /// Takes from each sum what its pair of products loses to 16 bits.
+    fn saturate(sums: &mut [i32], weights: [&[i8]; 2], codes: [i16; 2]) {
+        for ((sum, &a), &b) in sums.iter_mut().zip(weights[0]).zip(weights[1]) {
+            let pair = i32::from(codes[0]) * i32::from(a) + i32::from(codes[1]) * i32::from(b);
+            *sum = sum.wrapping_add(pair.clamp(i16::MIN.into(), i16::MAX.into()) - pair);
+        }
     }
 }
 

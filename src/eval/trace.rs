@@ -1,10 +1,19 @@
 //! Every layer's values on one input, kept so that a small change to the input is cheap.
 
-use super::{float, integer};
+use super::{conv::Convolution, float, integer};
 use crate::{
     graph::{Graph, Node, NodeId, Op},
     numeric::{Interval, rounding::inflate},
 };
+
+/// How convolutions are summed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Precision {
+    #[default]
+    Plain,
+    /// As if in twice the precision: several times slower, and a hundred times more accurate.
+    Compensated,
+}
 
 /// One node's state.
 #[derive(Clone, Default)]
@@ -23,6 +32,7 @@ pub(super) struct Layer {
 #[derive(Clone)]
 pub struct Trace<'a> {
     graph: &'a Graph,
+    precision: Precision,
     layers: Vec<Layer>,
 }
 
@@ -32,6 +42,10 @@ impl<'a> Trace<'a> {
     /// # Panics
     /// If the input's length is not the graph's.
     pub fn new(graph: &'a Graph, input: &[f32]) -> Self {
+        Self::with_precision(graph, input, Precision::Plain)
+    }
+
+    pub fn with_precision(graph: &'a Graph, input: &[f32], precision: Precision) -> Self {
         let shape = graph.input_shape();
         assert_eq!(input.len(), shape.len(), "the input does not fit the model");
         let blank = |node: &Node| Layer {
@@ -40,7 +54,7 @@ impl<'a> Trace<'a> {
             changed: (0..node.shape.pixels()).collect(),
             ..Layer::default()
         };
-        let mut trace = Self { graph, layers: graph.nodes().iter().map(blank).collect() };
+        let mut trace = Self { graph, precision, layers: graph.nodes().iter().map(blank).collect() };
         for (planar, &value) in input.iter().enumerate() {
             trace.layers[0].values[shape.stored_index(planar)] = value.into();
         }
@@ -76,6 +90,26 @@ impl<'a> Trace<'a> {
         self.layers[node].error
     }
 
+    /// Bounds the Euclidean length of the rounding error that a node itself adds.
+    pub fn noise(&self, node: NodeId) -> f64 {
+        inflate(self.layers[node].noise.iter().sum::<f64>().sqrt())
+    }
+
+    /// The outputs before a last rounding to codes, which show progress between its steps.
+    pub fn unrounded_output(&self) -> Vec<f64> {
+        let nodes = self.graph.nodes();
+        let last = &nodes[self.graph.output()];
+        let Op::Dequantize(quantizer) = last.op else { return self.output().into() };
+        let (id, scale) = (last.inputs[0], f64::from(quantizer.scale));
+        match &nodes[id].op {
+            Op::Quantize(_) => self.values(nodes[id].inputs[0]).into(),
+            Op::IntConv(conv) => {
+                self.layers[id].sums.unrounded(conv).map(|code| (code - f64::from(quantizer.zero)) * scale).collect()
+            }
+            _ => self.output().into(),
+        }
+    }
+
     pub fn output(&self) -> &[f64] {
         self.values(self.graph.output())
     }
@@ -104,6 +138,11 @@ impl<'a> Trace<'a> {
             fresh.resize(pixels.len() * node.shape.channels, 0.0);
             match &node.op {
                 Op::IntConv(conv) => layer.sums.convolve(conv, inputs[0], shape, node.shape, &pixels, &mut fresh),
+                Op::Conv(conv) => {
+                    let (window_norm, precision) = (self.graph.gain(node).window_norm, self.precision);
+                    Convolution { conv, window_norm, precision, input: &inputs[0].values, shapes: [shape, node.shape] }
+                        .compute(&pixels, &mut fresh, &mut layer.noise);
+                }
                 _ => float::compute(self.graph, node, inputs, &pixels, &mut fresh, &mut layer.noise),
             }
             for (&pixel, fresh) in pixels.iter().zip(fresh.chunks(node.shape.channels)) {

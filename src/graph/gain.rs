@@ -1,19 +1,20 @@
 //! How much each operator can stretch the Euclidean distance between two inputs.
 
-use std::sync::OnceLock;
+use std::{f64::consts::PI, sync::OnceLock};
 
-use ndarray::{Array2, ArrayView2};
+use ndarray::{Array2, Array3, s};
+use rayon::prelude::*;
 
-use super::{Conv, Graph, Node, Op, Shape};
-use crate::numeric::{norm::spectral, rounding::inflate};
+use super::{Conv, Graph, Node, Op, Shape, Window};
+use crate::numeric::{norm::Matrix, rounding::inflate};
 
 /// Proved bounds for one node.
 #[derive(Clone, Copy, Debug)]
 pub struct Gain {
     /// Bounds `‖f(x) - f(y)‖ / ‖x - y‖`. It is infinite for an operator that jumps.
     pub lipschitz: f64,
-    /// For a convolution, bounds the norm of the operator with every weight made positive.
-    pub absolute: f64,
+    /// For a convolution, bounds `‖|W|x‖ / ‖x‖` over the values `x` of one window.
+    pub window_norm: f64,
 }
 
 pub(super) type Cache = OnceLock<Gain>;
@@ -28,19 +29,18 @@ impl Gain {
 impl Graph {
     /// Computed on first use.
     pub fn gain(&self, node: &Node) -> Gain {
-        if let Some(&gain) = node.gains.get() {
-            return gain;
-        }
-        // Not inside `get_or_init`: a thread that waits there for its matrix product can be handed
-        // other work that needs the same gain.
-        let gain = compute(node, self.shape_before(node));
-        *node.gains.get_or_init(|| gain)
+        *node.gains.get_or_init(|| compute(node, self.shape_before(node)))
+    }
+
+    /// Computes every gain now, on all of rayon's threads.
+    pub fn prepare(&self) {
+        self.nodes.par_iter().with_max_len(1).for_each(|node| _ = self.gain(node));
     }
 }
 
 fn compute(node: &Node, input: Shape) -> Gain {
     let lipschitz = match &node.op {
-        Op::Conv(conv) => return conv_gain(conv, node.shape),
+        Op::Conv(conv) => return conv_gain(conv, input, node.shape),
         Op::Input | Op::Add => 1.0,
         Op::Scale(scale) => scale.largest_factor(),
         Op::Activation(activation) => activation.steepest_slope(),
@@ -60,34 +60,85 @@ fn compute(node: &Node, input: Shape) -> Gain {
         Op::Dequantize(quantizer) => 1.02 * f64::from(quantizer.scale),
         Op::Quantize(_) | Op::IntConv(_) | Op::IntPool(_) | Op::Table(_) => f64::INFINITY,
     };
-    Gain { lipschitz: inflate(lipschitz), absolute: 0.0 }
+    Gain { lipschitz: inflate(lipschitz), window_norm: 0.0 }
 }
 
-/// A convolution multiplies each window by one matrix, and a pixel lies in `overlap` windows.
 /// Groups act on their own channels, so the largest of them decides.
-fn conv_gain(conv: &Conv, output: Shape) -> Gain {
+fn conv_gain(conv: &Conv, input: Shape, output: Shape) -> Gain {
+    let (window, overlap) = (conv.filter.window, (conv.filter.window.overlap(output) as f64).sqrt());
+    let mut gain = Gain { lipschitz: 0.0, window_norm: 0.0 };
+    for group in 0..conv.filter.groups {
+        let taps = scaled_taps(conv, group);
+        let (count, rows, columns) = taps.dim();
+        let stacked = taps.view().into_shape_with_order((count * rows, columns)).expect("the taps are contiguous");
+        let wide = if columns <= count * rows { stacked.reversed_axes() } else { stacked };
+        let matrix = Matrix { entries: wide.to_owned(), is_complex: false };
+        // Covers rounding the scaled weights to `f32`, and summing them with rounded phases.
+        let rounding = (count + 4) as f64 * 2.0 * f64::from(f32::EPSILON) * (count as f64).sqrt() * matrix.frobenius() + 1e-30;
+        gain.window_norm = gain.window_norm.max(inflate(matrix.frobenius() + rounding));
+        let by_frequency = (overlap > 2.0 || window.stride != [1, 1]).then(|| spectrum_peak(&taps, window, input, rounding)).flatten();
+        // Each window is multiplied by one matrix, and a pixel lies in few windows.
+        let norm = match by_frequency {
+            Some(peak) if window.stride == [1, 1] => peak,
+            _ => (overlap * (matrix.spectral(0.0) + rounding)).min(by_frequency.unwrap_or(f64::INFINITY)),
+        };
+        gain.lipschitz = gain.lipschitz.max(inflate(norm));
+    }
+    gain
+}
+
+/// One group's weights times their channel's factor, by kernel position, input and output.
+fn scaled_taps(conv: &Conv, group: usize) -> Array3<f32> {
     let filter = &conv.filter;
     let (depth, width) = (filter.depth(), filter.width());
-    let (mut norm, mut frobenius) = (0.0f64, 0.0f64);
-    for group in 0..filter.groups {
-        let factors = &conv.scale.factor[group * width..][..width];
-        let mut matrix = Array2::zeros((filter.window.taps() * depth, width));
-        for (index, mut row) in matrix.rows_mut().into_iter().enumerate() {
-            let (_, weights) = filter.row(index / depth, group * depth + index % depth);
-            for ((entry, &weight), factor) in row.iter_mut().zip(weights).zip(factors) {
-                *entry = (f64::from(weight) * factor) as f32;
-            }
-        }
-        let (group_norm, group_frobenius) = rounded_norms(matrix.view());
-        (norm, frobenius) = (norm.max(group_norm), frobenius.max(group_frobenius));
+    let factors = &conv.scale.factor[group * width..][..width];
+    let mut entries = Vec::with_capacity(filter.window.taps() * depth * width);
+    for (tap, channel) in ndarray::indices((filter.window.taps(), depth)) {
+        let (_, weights) = filter.row(tap, group * depth + channel);
+        entries.extend(weights.iter().zip(factors).map(|(&weight, factor)| (f64::from(weight) * factor) as f32));
     }
-    let overlap = (filter.window.overlap(output) as f64).sqrt();
-    Gain { lipschitz: inflate(overlap * norm), absolute: inflate(overlap * frobenius) }
+    Array3::from_shape_vec((filter.window.taps(), depth, width), entries).expect("one entry for each index")
 }
 
-/// The spectral and Frobenius norms of any matrix that rounds to this one.
-fn rounded_norms(matrix: ArrayView2<f32>) -> (f64, f64) {
-    let frobenius = spectral(matrix, 0);
-    let rounding = 2.0 * f64::from(f32::EPSILON) * frobenius + 1e-36;
-    (spectral(matrix, 4) + rounding, frobenius + rounding)
+/// A padded convolution is part of a circular one on a slightly larger image, whose norm is the
+/// largest of one small complex matrix for each frequency. Gives nothing if that costs too much.
+fn spectrum_peak(taps: &Array3<f32>, window: Window, input: Shape, rounding: f64) -> Option<f64> {
+    const MOST_MULTIPLICATIONS: usize = 1 << 30;
+    // On a large image, fewer frequencies do: between samples, a trigonometric polynomial falls
+    // from its peak no faster than the cosine of its degree.
+    let sample = |axis: usize, size: usize| {
+        let span = (window.kernel[axis] - 1) * window.dilation[axis];
+        let (before, after) = (window.pad_before[axis], window.pad_after[axis]);
+        let exact = (size + before.max(after)).max(size + before + after - span);
+        match 8 * span {
+            0 => (1, 1.0),
+            enough if enough < exact => (enough, (PI / 16.0).cos()),
+            _ => (exact, 1.0),
+        }
+    };
+    let ((rows, row_fall), (columns, column_fall)) = (sample(0, input.height), sample(1, input.width));
+    let (count, inputs, outputs) = taps.dim();
+    let (short, long) = (inputs.min(outputs), inputs.max(outputs));
+    if [columns, short, long, short + count].iter().fold(rows, |cost, &factor| cost.saturating_mul(factor)) > MOST_MULTIPLICATIONS {
+        return None;
+    }
+    let taps = if inputs <= outputs { taps.view() } else { taps.view().permuted_axes([0, 2, 1]) };
+    let taps = taps.as_standard_layout();
+    let mut peak = 0.0f64;
+    // Opposite frequencies give conjugate matrices.
+    for (i, j) in ndarray::indices((rows, columns / 2 + 1)) {
+        if (rows - i) % rows < i && (columns - j) % columns == j {
+            continue;
+        }
+        let mut entries = Array2::zeros((short, 2 * long));
+        for (tap, weights) in taps.outer_iter().enumerate() {
+            let offset = [tap / window.kernel[1] * window.dilation[0], tap % window.kernel[1] * window.dilation[1]];
+            let turns = (i * offset[0] % rows) as f64 / rows as f64 + (j * offset[1] % columns) as f64 / columns as f64;
+            let (sine, cosine) = (2.0 * PI * turns).sin_cos();
+            entries.slice_mut(s![.., ..long]).scaled_add(cosine as f32, &weights);
+            entries.slice_mut(s![.., long..]).scaled_add(sine as f32, &weights);
+        }
+        peak = peak.max(Matrix { entries, is_complex: true }.spectral(1.05 * peak));
+    }
+    Some((peak + rounding) / (row_fall * column_fall))
 }

@@ -89,16 +89,16 @@ impl<T: Copy + Default> Filter<T> {
 impl Filter<f32> {
     /// Adds one kernel position's share of the convolution to several rows of `out`.
     ///
-    /// `values` has a row for each of `channels`, with an entry for each of `targets`.
+    /// `values` has a row for each of `targets`, with an entry for each of `channels`.
     #[inline]
     pub fn add_product(&self, tap: usize, channels: &[u32], values: &[f64], targets: &[u32], out: &mut [f64]) {
         if self.groups == 1 {
             let (right, width) = (self.rows(tap, channels), self.outputs);
-            return Product { left: values, left_steps: (1, targets.len()), right, targets, width }.add_to(out, width);
+            return Product { left: values, left_steps: (channels.len(), 1), right, targets, width }.add_to(out, width);
         }
-        for (&channel, values) in channels.iter().zip(values.chunks(targets.len())) {
+        for (index, &channel) in channels.iter().enumerate() {
             let (first, weights) = self.row(tap, channel as usize);
-            for (&target, value) in targets.iter().zip(values) {
+            for (&target, value) in targets.iter().zip(values[index..].iter().step_by(channels.len())) {
                 let sums = &mut out[target as usize * self.outputs + first..];
                 sums.iter_mut().zip(weights).for_each(|(sum, &weight)| *sum += value * f64::from(weight));
             }

@@ -3,7 +3,16 @@
 //! Most neurons are off, so each product needs only some rows of a weight matrix, and other rows
 //! each time. A library GEMM would first copy them together, which costs more than a thin product.
 
-use multiversion::{multiversion, target::match_target};
+use multiversion::target::match_target;
+
+/// Compiles a function for each vector instruction set, and picks one at run time.
+macro_rules! vectorised {
+    ($function:item) => {
+        #[multiversion::multiversion(targets("x86_64+avx512f+avx512bw+avx512vl+avx512dq+avx2+fma", "x86_64+avx2+fma"))]
+        $function
+    };
+}
+pub(crate) use vectorised;
 
 /// Chosen rows of a row-major matrix.
 #[derive(Clone, Copy)]
@@ -28,19 +37,25 @@ pub struct Product<'a, T> {
 impl<T: Copy + Into<f64>> Product<'_, T> {
     /// Adds the product to `out`, whose rows are `stride` apart.
     pub fn add_to(&self, out: &mut [f64], stride: usize) {
-        if !self.targets.is_empty() && !self.right.chosen.is_empty() {
-            add_product(self, out, stride);
+        // A band of `left` stays in cache while the panels of `right` pass by.
+        const BAND: usize = 96;
+        if !self.right.chosen.is_empty() {
+            for (band, targets) in self.targets.chunks(BAND).enumerate() {
+                let left = &self.left[band * BAND * self.left_steps.0..];
+                add_product(&Product { left, targets, ..*self }, out, stride);
+            }
         }
     }
 }
 
-#[multiversion(targets("x86_64+avx512f+avx512bw+avx512vl+avx512dq+avx2+fma", "x86_64+avx2+fma"))]
-fn add_product<T: Copy + Into<f64>>(product: &Product<T>, out: &mut [f64], stride: usize) {
-    // Each tile fills the vector registers: fewer rows leave room for more columns.
-    match_target! {
-        "x86_64+avx512f" => tiled::<T, 8, 4, true>(product, out, stride),
-        "x86_64+avx2+fma" => tiled::<T, 4, 2, true>(product, out, stride),
-        _ => tiled::<T, 2, 2, { cfg!(target_arch = "aarch64") }>(product, out, stride),
+vectorised! {
+    fn add_product<T: Copy + Into<f64>>(product: &Product<T>, out: &mut [f64], stride: usize) {
+        // Each tile fills the vector registers: fewer rows leave room for more columns.
+        match_target! {
+            "x86_64+avx512f" => tiled::<T, 8, 4, true>(product, out, stride),
+            "x86_64+avx2+fma" => tiled::<T, 4, 2, true>(product, out, stride),
+            _ => tiled::<T, 2, 2, { cfg!(target_arch = "aarch64") }>(product, out, stride),
+        }
     }
 }
 
@@ -133,28 +148,29 @@ fn tile<T: Copy + Into<f64>, const ROWS: usize, const VECTORS: usize, const LANE
     }
 }
 
-/// `out += Σⱼ factors[j] · rows[j]`, wrapping as an engine's 32-bit accumulator does.
-#[multiversion(targets("x86_64+avx512f+avx512bw+avx512vl+avx512dq+avx2+fma", "x86_64+avx2+fma"))]
-pub fn add_integer_rows(factors: &[i16], rows: Rows<i8>, out: &mut [i32]) {
-    #[inline(always)]
-    fn panels<const WIDTH: usize>(factors: &[i16], rows: Rows<i8>, mut column: usize, out: &mut [i32]) -> usize {
-        while let Some(out) = out[column..].first_chunk_mut::<WIDTH>() {
-            let mut sums = *out;
-            for (&factor, &chosen) in factors.iter().zip(rows.chosen) {
-                let weights = &rows.data[chosen as usize * rows.stride + column..][..WIDTH];
-                for (sum, &weight) in sums.iter_mut().zip(weights) {
-                    // A difference of two codes times a weight fits 16 bits.
-                    *sum = sum.wrapping_add(factor.wrapping_mul(weight.into()).into());
+vectorised! {
+    /// `out += Σⱼ factors[j] · rows[j]`, wrapping as an engine's 32-bit accumulator does.
+    pub fn add_integer_rows(factors: &[i16], rows: Rows<i8>, out: &mut [i32]) {
+        #[inline(always)]
+        fn panels<const WIDTH: usize>(factors: &[i16], rows: Rows<i8>, mut column: usize, out: &mut [i32]) -> usize {
+            while let Some(out) = out[column..].first_chunk_mut::<WIDTH>() {
+                let mut sums = *out;
+                for (&factor, &chosen) in factors.iter().zip(rows.chosen) {
+                    let weights = &rows.data[chosen as usize * rows.stride + column..][..WIDTH];
+                    for (sum, &weight) in sums.iter_mut().zip(weights) {
+                        // A difference of two codes times a weight fits 16 bits.
+                        *sum = sum.wrapping_add(factor.wrapping_mul(weight.into()).into());
+                    }
                 }
+                *out = sums;
+                column += WIDTH;
             }
-            *out = sums;
-            column += WIDTH;
+            column
         }
-        column
+        let column = panels::<64>(factors, rows, 0, out);
+        let column = panels::<16>(factors, rows, column, out);
+        panels::<1>(factors, rows, column, out);
     }
-    let column = panels::<64>(factors, rows, 0, out);
-    let column = panels::<16>(factors, rows, column, out);
-    panels::<1>(factors, rows, column, out);
 }
 
 #[cfg(test)]

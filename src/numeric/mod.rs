@@ -1,9 +1,11 @@
 //! Arithmetic with known rounding error, and the kernels that do the heavy work.
 
+pub mod device;
 mod interval;
 mod kernel;
 pub mod norm;
 pub mod rounding;
 
 pub use interval::Interval;
+pub(crate) use kernel::vectorised;
 pub use kernel::{Product, Rows, add_integer_rows};
