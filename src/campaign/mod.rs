@@ -5,6 +5,8 @@
 
 mod accuracy;
 mod document;
+mod draft;
+mod guess;
 mod key;
 mod plan;
 mod read;
@@ -15,6 +17,7 @@ mod syntax;
 use std::{path::PathBuf, time::Duration};
 
 pub use accuracy::{Accuracy, Sample, top_classes};
+pub use draft::Draft;
 pub use key::Key;
 pub use plan::{Job, Plan, Variant};
 pub use read::time_limit;

@@ -1,5 +1,10 @@
 //! The command line: one module for each subcommand.
 
+mod bounds;
+mod check;
+mod compare;
+mod init;
+mod options;
 mod output;
 mod tools;
 
@@ -27,6 +32,14 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Load a campaign, and print its layers, sizes, accuracy, agreement and number of jobs
+    Check(check::Args),
+    /// Draft a campaign for some models and images
+    Init(init::Args),
+    /// Audit one pair of models over a VNN-LIB box, with no campaign
+    Compare(compare::Args),
+    /// Measure each method's output ranges on single networks
+    Bounds(bounds::Args),
     /// Print the JSON schema of a campaign, for editors
     Schema,
     /// Print a shell's completion script
@@ -37,6 +50,10 @@ impl Command {
     /// `out` is standard output, which outlives its reader: see [`output::Stdout`].
     fn run(self, out: &mut (dyn Write + Send)) -> Result<Status> {
         match self {
+            Self::Check(args) => args.run(out),
+            Self::Init(args) => args.run(out),
+            Self::Compare(args) => args.run(out),
+            Self::Bounds(args) => args.run(out),
             Self::Schema => tools::schema(out),
             Self::Completions(args) => args.run(out),
         }

@@ -7,6 +7,7 @@ mod pictures;
 mod select;
 mod source;
 mod table;
+mod vnnlib;
 
 use std::{ops::Range, path::Path};
 
@@ -16,7 +17,8 @@ pub use cifar::CIFAR10_CLASSES;
 pub use normalise::Normalisation;
 pub use npy::Array;
 pub use select::{Indices, Selection, seeded_sample};
-pub use source::{Layout, Source, Split};
+pub use source::{Layout, Source, Split, likely_shape};
+pub use vnnlib::read_box;
 
 use crate::{file, graph::Shape};
 

@@ -124,7 +124,7 @@ pub(super) fn arrange(values: Values, shape: Shape, layout: Layout) -> Result<Da
 }
 
 /// A square grey or colour image if the values make one, or else a vector.
-fn likely_shape(len: usize) -> Shape {
+pub fn likely_shape(len: usize) -> Shape {
     const SMALLEST_SIDE: usize = 4;
     let squares = [1, 3].map(|channels| Shape::new(channels, (len / channels).isqrt(), (len / channels).isqrt()));
     let fits = |shape: &Shape| shape.len() == len && shape.width >= SMALLEST_SIDE;

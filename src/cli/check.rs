@@ -1,0 +1,166 @@
+//! `auditor check`: loads everything, and shows how it was understood.
+
+use std::{io::Write, iter};
+
+use anyhow::Result;
+use bytesize::ByteSize;
+
+use super::{CampaignArgs, Status, output};
+use crate::{
+    analysis::Outputs,
+    campaign::{Accuracy, Plan, Sample, Variant},
+    graph::{Activation, Graph, Op, Window},
+    import::Model,
+    text,
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    campaign: CampaignArgs,
+    /// How many images the accuracy and agreement are measured on
+    #[arg(long, default_value = "200", value_name = "N")]
+    sample: std::num::NonZeroUsize,
+}
+
+impl Args {
+    pub fn run(self, out: &mut dyn Write) -> Result<Status> {
+        let plan = Plan::load(self.campaign.read()?)?;
+        let variants = plan.variants.iter().map(|variant| (&*variant.label, &variant.model));
+        let models: Vec<(&str, &Model)> = iter::once(("original", &plan.original)).chain(variants).collect();
+        print_layers(out, &models)?;
+        plan.verify()?;
+        print_models(out, &plan, &models, self.sample.get())?;
+        print_jobs(out, &plan)?;
+        Ok(Status::Success)
+    }
+}
+
+/// Models with the same layers share one table.
+fn print_layers(out: &mut dyn Write, models: &[(&str, &Model)]) -> Result<()> {
+    let mut tables: Vec<(Vec<&str>, Vec<Vec<String>>)> = Vec::new();
+    for (name, model) in models {
+        let rows = layer_rows(&model.graph);
+        match tables.iter_mut().find(|(_, known)| *known == rows) {
+            Some((names, _)) => names.push(name),
+            None => tables.push((vec![name], rows)),
+        }
+    }
+    for (names, rows) in tables {
+        writeln!(out, "Layers of {}", text::printable(&names.join(", ")))?;
+        output::table(out, &rows, 2)?;
+        writeln!(out)?;
+    }
+    Ok(())
+}
+
+/// An activation joins the row of the layer that it follows.
+fn layer_rows(graph: &Graph) -> Vec<Vec<String>> {
+    let mut rows: Vec<Vec<String>> = Vec::new();
+    for (id, node) in graph.nodes().iter().enumerate() {
+        let operation = describe(&node.op, node.shape.pixels() == 1);
+        match (&node.op, rows.last_mut()) {
+            (Op::Activation(_), Some(row)) if node.inputs == [id - 1] => row[1] += &format!(", {operation}"),
+            _ => rows.push(vec![text::clipped(&node.name, 40), operation, node.shape.to_string()]),
+        }
+    }
+    rows
+}
+
+fn describe(op: &Op, gives_vector: bool) -> String {
+    let sliding = |name: &str, Window { kernel, stride, pad_before, .. }: Window| {
+        let pair =
+            |[rows, columns]: [usize; 2]| if rows == columns { rows.to_string() } else { format!("{rows}×{columns}") };
+        let stride = (stride != [1; 2]).then(|| format!(" stride {}", pair(stride)));
+        let padding = (pad_before != [0; 2]).then(|| format!(" padding {}", pair(pad_before)));
+        format!("{name} {}×{}{}{}", kernel[0], kernel[1], stride.unwrap_or_default(), padding.unwrap_or_default())
+    };
+    let filter = |window: Window| match gives_vector && window == Window::sliding(window.kernel) {
+        true => "linear".into(),
+        false => sliding("conv", window),
+    };
+    match op {
+        Op::Input => String::new(),
+        Op::Conv(conv) => filter(conv.filter.window),
+        Op::IntConv(conv) => format!("integer {}", filter(conv.filter.window)),
+        Op::MaxPool(window) => sliding("max pool", *window),
+        Op::AvgPool { window, .. } => sliding("average pool", *window),
+        Op::IntPool(pool) => sliding("integer average pool", pool.window),
+        Op::Activation(activation) if *activation == Activation::RELU => "relu".into(),
+        Op::Activation(Activation::Clip { low, high }) => format!("clip {low} to {high}"),
+        Op::Activation(Activation::LeakyRelu(slope)) => format!("leaky relu {}", *slope as f32),
+        Op::Activation(Activation::Sigmoid) => "sigmoid".into(),
+        Op::Activation(Activation::Tanh) => "tanh".into(),
+        Op::Scale(_) => "scale and shift".into(),
+        Op::Add => "add".into(),
+        Op::Gather { .. } => "rearrange".into(),
+        Op::Softmax => "softmax".into(),
+        Op::Quantize(quantizer) => format!("quantize to {} to {}", quantizer.low, quantizer.high),
+        Op::Dequantize(_) => "dequantize".into(),
+        Op::Table(_) => "table of codes".into(),
+    }
+}
+
+fn print_models(out: &mut dyn Write, plan: &Plan, models: &[(&str, &Model)], sample_size: usize) -> Result<()> {
+    let (sample, normalisation) =
+        (Sample::new(&plan.dataset, sample_size), plan.campaign.input.clone().unwrap_or_default());
+    let classes: Vec<_> = models.iter().map(|(_, model)| sample.classes(&model.graph, &normalisation)).collect();
+    let has_classes = plan.original.graph.output_count() > 1;
+    let matching = |ours: &[usize], theirs: Option<&[usize]>| match theirs {
+        Some(theirs) if has_classes => text::percent(Accuracy::between(ours, theirs).share()),
+        _ => "-".into(),
+    };
+    let mut rows =
+        vec![["", "arithmetic", "size", "parameters", "zeros", "accuracy", "agreement"].map(String::from).into()];
+    for (index, (name, model)) in models.iter().enumerate() {
+        rows.push(vec![
+            name.to_string(),
+            model.arithmetic.engine().map_or("real".into(), |engine| engine.to_string()),
+            ByteSize(model.file_bytes).to_string(),
+            text::count(model.parameters),
+            text::percent(model.zeros as f64 / model.parameters.max(1) as f64),
+            matching(&classes[index], sample.labels().as_deref()),
+            matching(&classes[index], (index > 0).then_some(&classes[0])),
+        ]);
+    }
+    writeln!(out, "Models, measured on {}", text::counted(classes[0].len(), "image"))?;
+    Ok(output::table(out, &rows, 2)?)
+}
+
+fn print_jobs(out: &mut dyn Write, plan: &Plan) -> Result<()> {
+    writeln!(out, "\nRegions")?;
+    let regions = plan.regions.chunk_by(|a, b| a.spec == b.spec).map(|patches| {
+        let (patch, spec) = (&patches[0], &plan.campaign.regions[patches[0].spec]);
+        let place = match spec.sweep {
+            Some(_) => text::counted(patches.len(), "position"),
+            None => format!("row {}, column {}", patch.at[0], patch.at[1]),
+        };
+        let (size, values) = (patch.size, text::counted(patch.free_values(), "free value"));
+        vec![spec.name.clone(), format!("{}×{} at {place}", size[0], size[1]), values, patch.extent.to_string()]
+    });
+    output::table(out, &regions.collect::<Vec<_>>(), 4)?;
+    writeln!(out, "\nTo pass")?;
+    let requirements = plan.variants.iter().map(|variant| vec![variant.label.clone(), requirement(variant)]);
+    output::table(out, &requirements.collect::<Vec<_>>(), 2)?;
+    let dataset = &plan.dataset;
+    writeln!(
+        out,
+        "\nThe source holds {} of {}, {}.\n{} × {} × {} = {}",
+        text::counted(dataset.count(), if dataset.is_8_bit() { "8-bit image" } else { "float image" }),
+        dataset.shape(),
+        if dataset.is_labelled() { "with labels" } else { "without labels" },
+        text::counted(plan.images.len(), "image"),
+        text::counted(plan.regions.len(), "region"),
+        text::counted(plan.variants.len(), "variant"),
+        text::counted(plan.job_count(), "job"),
+    )?;
+    Ok(())
+}
+
+fn requirement(Variant { require, share, .. }: &Variant) -> String {
+    let outputs = if require.outputs == Outputs::Logits { "logits" } else { "probabilities" };
+    let limit = require.max_discrepancy.map_or("any proved bound".into(), |limit| limit.to_string());
+    let class = if require.same_class { " and the same class" } else { "" };
+    let images = share.map_or("every image".into(), |share| format!("{} of the images", text::percent(share)));
+    format!("{outputs} within {limit}{class}, on {images}")
+}
