@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, fmt, str::FromStr};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
@@ -48,6 +48,19 @@ impl Engine {
     /// Whether it adds pairs of products in 16 bits.
     pub fn saturates(self) -> bool {
         matches!(self, Self::FbgemmAvx2 | Self::OnednnAvx2 | Self::OnnxruntimeAvx2)
+    }
+
+    /// The user's choice, which must be one of those that can run the model.
+    pub(super) fn choose(choice: Option<Self>, possible: &[Self]) -> Result<Self> {
+        let names = Self::list(possible);
+        match choice {
+            Some(engine) if possible.contains(&engine) => Ok(engine),
+            Some(engine) => bail!("the engine {engine} cannot run it: set `engine` to one of {names}"),
+            None => bail!(
+                "its activations are quantized, and the file does not determine the arithmetic: set `engine` to one \
+                 of {names}"
+            ),
+        }
     }
 
     /// The names, with commas between them.

@@ -2,16 +2,24 @@
 //! not understood is refused.
 
 mod engine;
+mod file;
+mod kernels;
 mod layers;
+mod network;
+mod onnx;
 pub mod pickle;
+mod tensor;
+mod torch;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result};
+use sha2::{Digest, Sha256};
 
 pub use engine::{Arithmetic, Engine};
 pub use layers::{Layer, LayerList};
 
+use self::file::Format;
 use crate::graph::{Graph, Shape};
 
 /// A model file, and all that it does not say about itself. What a file does not need is ignored.
@@ -64,14 +72,49 @@ pub struct Needs {
 
 /// Errors name the file.
 pub fn load(spec: &ModelSpec) -> Result<Model> {
-    bail!("cannot read {}", spec.file.display())
+    with_file(&spec.file, |bytes, format| {
+        let lower = || match format {
+            Format::Onnx => onnx::lower(bytes, spec),
+            Format::Weights(container) => torch::lower(bytes, container, spec),
+        };
+        let (lowered, hash) = rayon::join(lower, || Sha256::digest(bytes));
+        let network::Lowered { network, output, arithmetic, softmax_stripped, input_order, settings, external_bytes } =
+            lowered?;
+        let (parameters, zeros) = network.counts();
+        let graph = network.finish(output)?;
+        let input = graph.input_shape();
+        let engine = arithmetic.engine().map_or("", Engine::name);
+        let meaning = format!("{engine}\n{}x{}x{}\n{settings}", input.channels, input.height, input.width);
+        Ok(Model {
+            graph,
+            sha256: hex::encode(hash),
+            digest: hex::encode(Sha256::new().chain_update(hash).chain_update(meaning).finalize()),
+            file_bytes: bytes.len() as u64 + external_bytes,
+            parameters,
+            zeros,
+            arithmetic,
+            softmax_stripped,
+            input_order: input_order.unwrap_or_else(|| (0..input.len()).collect()),
+        })
+    })
 }
 
-pub fn needs(file: &Path, _key: Option<&str>) -> Result<Needs> {
-    bail!("cannot read {}", file.display())
+pub fn needs(file: &Path, key: Option<&str>) -> Result<Needs> {
+    with_file(file, |bytes, format| match format {
+        Format::Onnx => onnx::needs(bytes),
+        Format::Weights(container) => torch::needs(bytes, container, key),
+    })
 }
 
-/// Layer lists that fit a state dict's names and shapes, likeliest first.
-pub fn guess_layers(file: &Path, _key: Option<&str>, _input: Shape) -> Result<Vec<LayerList>> {
-    bail!("cannot read {}", file.display())
+/// Layer lists that fit a state dict's names and shapes, likeliest first. An ONNX file has none.
+pub fn guess_layers(file: &Path, key: Option<&str>, input: Shape) -> Result<Vec<LayerList>> {
+    with_file(file, |bytes, format| match format {
+        Format::Onnx => Ok(Vec::new()),
+        Format::Weights(container) => torch::guess_layers(bytes, container, key, input),
+    })
+}
+
+fn with_file<T>(path: &Path, read: impl FnOnce(&[u8], Format) -> Result<T>) -> Result<T> {
+    let result = file::read(path).and_then(|bytes| read(&bytes, Format::of(&bytes)?));
+    result.with_context(|| format!("cannot load the model {}", path.display()))
 }

@@ -66,6 +66,11 @@ impl<'a> Pickle<'a> {
         Value { objects: &self.objects, id: self.root }
     }
 
+    /// The description of each object that is stored outside the pickle.
+    pub fn persistent_ids(&self) -> impl Iterator<Item = Value<'_>> {
+        (0..self.objects.len()).filter_map(|id| self.root().at(id as Id).persistent())
+    }
+
     /// The bytes after the pickle's end.
     pub fn rest(&self) -> &'a [u8] {
         self.rest

@@ -1,0 +1,163 @@
+//! Each engine's integer arithmetic, as graph operators. The order of every `f32` operation matters.
+
+use anyhow::{Result, ensure};
+
+use super::Engine;
+use crate::graph::{Activation, CodeTable, Filter, IntConv, Pairing, Quantizer, Requantize};
+
+/// Quantized weights, with a scale and a zero point for each output channel.
+pub struct Weights {
+    pub filter: Filter<i8>,
+    pub scales: Vec<f32>,
+    pub zeros: Vec<i32>,
+    pub is_per_channel: bool,
+    pub is_dense: bool,
+}
+
+impl Weights {
+    fn is_depthwise(&self) -> bool {
+        self.filter.groups > 1 && self.filter.depth() == 1 && self.filter.width() == 1
+    }
+
+    fn into_conv(self, input: Quantizer, pairing: Pairing, requantize: Requantize) -> IntConv {
+        IntConv { filter: self.filter, weight_zero: self.zeros, input_zero: input.zero, pairing, requantize }
+    }
+
+    fn each(&self, of_scale: impl Fn(f32) -> f32) -> Vec<f32> {
+        self.scales.iter().map(|&scale| of_scale(scale)).collect()
+    }
+}
+
+/// Adds no bias, and rounds before it adds the zero point.
+fn scaling(multiplier: Vec<f32>, output: Quantizer) -> Requantize {
+    let count = multiplier.len();
+    Requantize {
+        integer_bias: vec![0; count],
+        gain: vec![1.0; count],
+        bias: vec![0.0; count],
+        bias_gain: 1.0,
+        multiplier,
+        zero_inside: 0.0,
+        zero_after: output.zero as f32,
+        low: output.low as f32,
+        high: output.high as f32,
+    }
+}
+
+/// Rounds biases that are already in units of the sum.
+pub fn integer_bias(steps: impl Iterator<Item = f32>) -> Result<Vec<i32>> {
+    let round = |steps: f32| {
+        ensure!(steps.abs() < 2e9, "a bias is NaN, or too large for 32 bits at its scale");
+        Ok(steps.round_ties_even() as i32)
+    };
+    steps.map(round).collect()
+}
+
+/// A convolution or dense layer on one of PyTorch's engines.
+pub fn torch_conv(
+    engine: Engine,
+    weights: Weights,
+    bias: &[f32],
+    input: Quantizer,
+    output: Quantizer,
+) -> Result<IntConv> {
+    let units = weights.each(|scale| input.scale * scale);
+    let with_units = |convert: fn(f32, f32) -> f32| bias.iter().zip(&units).map(move |(&b, &unit)| convert(b, unit));
+    let requantize = match engine {
+        Engine::Qnnpack => Requantize {
+            integer_bias: integer_bias(with_units(|bias, unit| bias * unit.recip()))?,
+            ..scaling(units.iter().map(|unit| unit * output.scale.recip()).collect(), output)
+        },
+        Engine::OnednnAvx2 | Engine::OnednnVnni => {
+            let twice_inverted = |scale: f32| scale.recip().recip();
+            let weight_scale = |scale| if weights.is_dense { twice_inverted(scale) } else { scale };
+            Requantize {
+                gain: weights.each(|scale| twice_inverted(input.scale) * weight_scale(scale)),
+                bias: bias.into(),
+                zero_inside: output.zero as f32,
+                zero_after: 0.0,
+                ..scaling(vec![output.scale.recip(); units.len()], output)
+            }
+        }
+        _ => {
+            let (bias, bias_gain) = match (weights.is_per_channel, weights.is_depthwise()) {
+                (true, _) => (with_units(|bias, unit| bias / unit).collect(), 1.0),
+                (false, true) => (with_units(|bias, unit| bias * unit.recip()).collect(), 1.0),
+                (false, false) => (bias.into(), units[0].recip()),
+            };
+            Requantize { bias, bias_gain, ..scaling(units.iter().map(|unit| unit / output.scale).collect(), output) }
+        }
+    };
+    let pairing = match engine {
+        Engine::FbgemmAvx2 => Pairing::Flattened,
+        Engine::OnednnAvx2 if !weights.is_depthwise() => Pairing::WithinTap,
+        _ => Pairing::None,
+    };
+    Ok(weights.into_conv(input, pairing, requantize))
+}
+
+/// A convolution or dense layer in ONNX Runtime. Only unsigned inputs with signed weights saturate.
+pub fn onnxruntime_conv(
+    weights: Weights,
+    bias: Vec<i32>,
+    input: Quantizer,
+    output: Quantizer,
+    saturates: bool,
+) -> IntConv {
+    let multiplier = weights.each(|scale| input.scale * scale / output.scale);
+    let pairing = if saturates && !weights.is_depthwise() { Pairing::Flattened } else { Pairing::None };
+    weights.into_conv(input, pairing, Requantize { integer_bias: bias, ..scaling(multiplier, output) })
+}
+
+/// The sum of two tensors of codes, which have one type.
+pub fn add(engine: Engine, a: Quantizer, b: Quantizer, output: Quantizer) -> Result<CodeTable> {
+    let (ratio_a, ratio_b) = (a.scale / output.scale, b.scale / output.scale);
+    let lowest = lowest_of_type(a);
+    Ok(match engine {
+        Engine::Qnnpack => {
+            let usable = |ratio: f32| (2f32.powi(-14)..256.0).contains(&ratio);
+            ensure!(usable(ratio_a) && usable(ratio_b), "qnnpack cannot add tensors whose scales are so far apart");
+            let shift = 21 - ((ratio_a.max(ratio_b).to_bits() >> 23) as i32 - 127);
+            let [times_a, times_b] =
+                [ratio_a, ratio_b].map(|ratio| (ratio * 2f32.powi(shift)).round_ties_even() as i64);
+            CodeTable::binary(lowest, |x, y| {
+                let sum = i64::from(x - a.zero) * times_a + i64::from(y - b.zero) * times_b;
+                let rounded = sum.signum() * ((sum.abs() + (1 << (shift - 1))) >> shift);
+                (rounded as i32 + output.zero).clamp(output.low, output.high)
+            })
+        }
+        Engine::OnnxruntimeAvx2 | Engine::OnnxruntimeVnni => {
+            let offset = output.zero as f32 - ratio_a.mul_add(a.zero as f32, ratio_b * b.zero as f32);
+            CodeTable::binary(lowest, |x, y| {
+                let sum = (x as f32).mul_add(ratio_a, (y as f32).mul_add(ratio_b, offset));
+                (sum.round_ties_even() as i32).clamp(output.low, output.high)
+            })
+        }
+        _ => {
+            let value = |code: i32, of: Quantizer| (code as f32).mul_add(of.scale, -of.zero as f32 * of.scale);
+            CodeTable::binary(lowest, |x, y| output.code(value(x, a) + value(y, b)))
+        }
+    })
+}
+
+/// Dequantizes, applies a function in `f32`, and quantizes.
+pub fn through_floats(input: Quantizer, function: impl Fn(f32) -> f32, output: Quantizer) -> CodeTable {
+    CodeTable::unary(lowest_of_type(input), |code| output.code(function(input.value(code))))
+}
+
+pub fn torch_activation(input: Quantizer, activation: Activation, output: Quantizer) -> CodeTable {
+    through_floats(input, |x| activate(activation, x), output)
+}
+
+/// An activation as a runtime computes it in `f32`.
+pub fn activate(activation: Activation, x: f32) -> f32 {
+    match activation {
+        Activation::Sigmoid => 1.0 / (1.0 + f64::from(-x).exp() as f32),
+        Activation::LeakyRelu(slope) if x < 0.0 => x * slope as f32,
+        _ => activation.apply(x.into()) as f32,
+    }
+}
+
+fn lowest_of_type(quantizer: Quantizer) -> i32 {
+    if quantizer.low < 0 { -128 } else { 0 }
+}

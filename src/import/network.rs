@@ -1,0 +1,168 @@
+//! What every format needs while it builds a graph.
+
+use std::collections::HashMap;
+
+use anyhow::{Result, ensure};
+
+use super::Arithmetic;
+use crate::graph::{Activation, Builder, Conv, Graph, IntConv, NodeId, Op, Quantizer, Shape, Window};
+
+/// The most weights in a model.
+const MOST_PARAMETERS: usize = 1 << 29;
+/// The most nodes in a graph.
+pub const MOST_NODES: usize = 1 << 12;
+
+/// A file's function, ready to be finished.
+pub struct Lowered {
+    pub network: Network,
+    pub output: NodeId,
+    pub arithmetic: Arithmetic,
+    pub softmax_stripped: bool,
+    /// Given where the file's order is not channel, row, column.
+    pub input_order: Option<Vec<usize>>,
+    /// Whatever else determines the function, beside the file, the engine and the input's shape.
+    pub settings: String,
+    pub external_bytes: u64,
+}
+
+/// A [`Builder`] that counts weights, and shares the nodes that several layers would repeat.
+pub struct Network {
+    builder: Builder,
+    names: Vec<String>,
+    parameters: usize,
+    zeros: usize,
+    has_real_layers: bool,
+    numbered: HashMap<&'static str, usize>,
+    dequantized: Vec<(NodeId, Quantizer, NodeId)>,
+}
+
+impl Network {
+    pub fn new(input: Shape) -> Result<Self> {
+        Ok(Self {
+            builder: Builder::new(input)?,
+            names: vec!["input".into()],
+            parameters: 0,
+            zeros: 0,
+            has_real_layers: false,
+            numbered: HashMap::new(),
+            dequantized: Vec::new(),
+        })
+    }
+
+    pub fn shape(&self, node: NodeId) -> Shape {
+        self.builder.shape(node)
+    }
+
+    /// The parameters, and the weights that are zero.
+    pub fn counts(&self) -> (usize, usize) {
+        (self.parameters, self.zeros)
+    }
+
+    /// Whether any layer would round in the runtime's floating point.
+    pub fn has_real_layers(&self) -> bool {
+        self.has_real_layers
+    }
+
+    pub fn finish(self, output: NodeId) -> Result<Graph> {
+        self.builder.finish(output)
+    }
+
+    pub fn push(&mut self, name: &str, op: Op, inputs: &[NodeId]) -> Result<NodeId> {
+        ensure!(self.names.len() < MOST_NODES, "the model has more than the limit of {MOST_NODES} layers");
+        self.has_real_layers |= match op {
+            Op::Activation(activation) => !matches!(activation, Activation::Clip { .. }),
+            _ => matches!(op, Op::Conv(_) | Op::Scale(_) | Op::AvgPool { .. } | Op::Add | Op::Softmax),
+        };
+        let node = self.builder.push(name, op, inputs)?;
+        self.names.push(name.into());
+        Ok(node)
+    }
+
+    /// Adds a step that is named after the layer before it, such as `conv1 relu`.
+    pub fn follow(&mut self, input: NodeId, step: &str, op: Op) -> Result<NodeId> {
+        let name = &self.names[input];
+        let mut words = name.split(' ');
+        let mut layer = words.next().unwrap_or_default().to_owned();
+        if let Some(number) = words.next().filter(|word| word.parse::<usize>().is_ok()) {
+            layer = format!("{layer} {number}");
+        }
+        self.push(&format!("{layer} {step}"), op, &[input])
+    }
+
+    /// The next name of a kind of layer that has none of its own, such as `pool 2`.
+    pub fn number(&mut self, kind: &'static str) -> String {
+        let count = self.numbered.entry(kind).or_default();
+        *count += 1;
+        format!("{kind} {count}")
+    }
+
+    pub fn conv(&mut self, name: &str, conv: Conv, has_bias: bool, input: NodeId) -> Result<NodeId> {
+        let filter = &conv.filter;
+        let zeros = filter.weights.iter().filter(|&&weight| weight == 0.0).count();
+        self.count(filter.weights.len() + usize::from(has_bias) * filter.outputs, zeros)?;
+        self.push(name, Op::Conv(conv), &[input])
+    }
+
+    pub fn int_conv(&mut self, name: &str, conv: IntConv, has_bias: bool, input: NodeId) -> Result<NodeId> {
+        let filter = &conv.filter;
+        let zero_points = conv.weight_zero.chunks(filter.width());
+        let rows = filter.weights.chunks(filter.width());
+        let zero_rows = zero_points.flat_map(|zeros| std::iter::repeat_n(zeros, filter.depth())).cycle();
+        let in_row =
+            |(row, zeros): (&[i8], &[i32])| row.iter().zip(zeros).filter(|&(&w, &z)| i32::from(w) == z).count();
+        let zeros = rows.zip(zero_rows).map(in_row).sum();
+        self.count(filter.weights.len() + usize::from(has_bias) * filter.outputs, zeros)?;
+        self.push(name, Op::IntConv(conv), &[input])
+    }
+
+    fn count(&mut self, parameters: usize, zeros: usize) -> Result<()> {
+        (self.parameters, self.zeros) = (self.parameters + parameters, self.zeros + zeros);
+        ensure!(self.parameters <= MOST_PARAMETERS, "the model has more than the limit of {MOST_PARAMETERS} weights");
+        Ok(())
+    }
+
+    pub fn quantize(&mut self, input: NodeId, quantizer: Quantizer) -> Result<NodeId> {
+        self.follow(input, "quantize", Op::Quantize(quantizer))
+    }
+
+    pub fn dequantize(&mut self, codes: NodeId, quantizer: Quantizer) -> Result<NodeId> {
+        if let Some(known) = self.dequantized.iter().find(|known| (known.0, known.1) == (codes, quantizer)) {
+            return Ok(known.2);
+        }
+        let node = self.follow(codes, "dequantize", Op::Dequantize(quantizer))?;
+        self.dequantized.push((codes, quantizer, node));
+        Ok(node)
+    }
+
+    pub fn clip_codes(&mut self, codes: NodeId, step: &str, low: i32, high: i32) -> Result<NodeId> {
+        self.follow(codes, step, Op::Activation(Activation::Clip { low: low.into(), high: high.into() }))
+    }
+
+    /// Stores a tensor as a vector in channel, row, column order.
+    pub fn flatten(&mut self, input: NodeId) -> Result<NodeId> {
+        let shape = self.shape(input);
+        if shape.pixels() == 1 {
+            return Ok(input);
+        }
+        let sources = (0..shape.len()).map(|planar| Some(shape.stored_index(planar) as u32)).collect();
+        self.follow(input, "flatten", Op::Gather { sources, shape: Shape::vector(shape.len()) })
+    }
+}
+
+/// The window of an adaptive pool, if all its windows have one size and are evenly spaced.
+pub fn adaptive_window(input: Shape, output: [usize; 2]) -> Result<Window> {
+    let mut window = Window::sliding([1; 2]);
+    for (axis, (size, count)) in [input.height, input.width].into_iter().zip(output).enumerate() {
+        ensure!((1..=size).contains(&count), "it cannot pool {input} to {}×{}", output[0], output[1]);
+        let ends = |index: usize| (index * size / count, ((index + 1) * size).div_ceil(count));
+        let (kernel, stride) = (ends(0).1, ends(1).0);
+        ensure!(
+            (0..count).all(|index| ends(index) == (index * stride, index * stride + kernel)),
+            "pooling {input} to {}×{} needs uneven windows, which are not supported",
+            output[0],
+            output[1]
+        );
+        (window.kernel[axis], window.stride[axis]) = (kernel, if count == 1 { 1 } else { stride });
+    }
+    Ok(window)
+}
