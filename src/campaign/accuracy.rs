@@ -96,6 +96,7 @@ impl<'a> Sample<'a> {
     }
 
     fn outputs_of(&self, graph: &Graph, input: impl Fn(usize) -> Vec<f32> + Sync) -> Vec<Vec<f64>> {
+        graph.prepare();
         self.images.par_iter().map(|&image| Trace::new(graph, &input(image)).output().to_vec()).collect()
     }
 

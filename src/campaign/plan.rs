@@ -84,6 +84,7 @@ impl Plan {
     /// and scores above chance on the labelled images.
     pub fn verify(&self) -> Result<()> {
         let verify = |(name, entry, model): (String, &ModelEntry, &Model)| {
+            model.graph.prepare();
             self.check_recorded(&name, entry, model)?;
             self.check_accuracy(&name, entry, model)
         };

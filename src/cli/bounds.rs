@@ -19,7 +19,6 @@ use crate::{
     analysis::{self, Method, Settings},
     campaign::Patch,
     dataset::{Dataset, Indices, Normalisation, Selection, Source},
-    eval::Trace,
     graph::Graph,
     import::{self, ModelSpec},
     text,
@@ -89,8 +88,7 @@ impl Args {
         let images = self.select(dataset)?;
         let mut rows = Vec::new();
         for (file, model) in self.files.iter().zip(&models) {
-            // A graph's first use also bounds its operator norms, which is no method's time.
-            Trace::new(&model.graph, &images.input(images.selected[0]));
+            model.graph.prepare();
             for &radius in &self.radius {
                 for &method in &self.method {
                     let settings = Settings { method, time: self.seconds, ..Settings::default() };

@@ -65,6 +65,7 @@ impl Args {
     pub fn run(self, out: &mut dyn Write) -> Result<Status> {
         let ranges = read_box(&self.vnnlib)?;
         let [original, variant] = self.load(ranges.len())?;
+        rayon::join(|| original.graph.prepare(), || variant.graph.prepare());
         let (image, region) = centre_and_region(&ranges, &original.input_order);
         let Self { max_discrepancy, same_class, outputs, method, tolerance, stop, seconds: time, .. } = self;
         let require = Requirement { max_discrepancy, same_class, outputs };

@@ -90,9 +90,12 @@ fn delimiter(text: &str) -> u8 {
     other.filter(|&separator| 2 * count(separator) > count(b',')).unwrap_or(b',')
 }
 
-/// Whether a row is a title or a header: mostly words, or else the column numbers that pandas writes.
+/// Whether a row is a title or a header: words, or the column numbers that pandas writes.
 fn is_heading(fields: &[&str]) -> bool {
     let numbers: Vec<f64> = fields.iter().filter_map(|field| field.parse().ok()).collect();
-    let counts_up = numbers.iter().zip(0..).all(|(&number, column)| number == numbers[0] + f64::from(column));
-    2 * numbers.len() < fields.len() || (counts_up && numbers.len() > 8 && numbers[0] <= 1.0)
+    let counts_up = numbers.len() > 1 && numbers.windows(2).all(|pair| pair[1] == pair[0] + 1.0);
+    match fields[0].parse::<f64>() {
+        Ok(_) => counts_up && numbers[numbers.len() - 1] > 255.0,
+        Err(_) => counts_up || 2 * numbers.len() <= fields.len(),
+    }
 }
