@@ -4,8 +4,12 @@ mod bounds;
 mod check;
 mod compare;
 mod init;
+mod merge;
 mod options;
 mod output;
+mod plain;
+mod report;
+mod run;
 mod tools;
 
 use std::{
@@ -32,6 +36,10 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run the jobs of a campaign that its database lacks
+    Run(run::Args),
+    /// Write a report on a campaign's results
+    Report(report::Args),
     /// Load a campaign, and print its layers, sizes, accuracy, agreement and number of jobs
     Check(check::Args),
     /// Draft a campaign for some models and images
@@ -40,6 +48,8 @@ enum Command {
     Compare(compare::Args),
     /// Measure each method's output ranges on single networks
     Bounds(bounds::Args),
+    /// Join the databases of shards
+    Merge(merge::Args),
     /// Print the JSON schema of a campaign, for editors
     Schema,
     /// Print a shell's completion script
@@ -50,10 +60,13 @@ impl Command {
     /// `out` is standard output, which outlives its reader: see [`output::Stdout`].
     fn run(self, out: &mut (dyn Write + Send)) -> Result<Status> {
         match self {
+            Self::Run(args) => args.run(out),
+            Self::Report(args) => args.run(out),
             Self::Check(args) => args.run(out),
             Self::Init(args) => args.run(out),
             Self::Compare(args) => args.run(out),
             Self::Bounds(args) => args.run(out),
+            Self::Merge(args) => args.run(out),
             Self::Schema => tools::schema(out),
             Self::Completions(args) => args.run(out),
         }

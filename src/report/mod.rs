@@ -1,1 +1,3 @@
+//! Reports on stored results.
 
+pub mod json;

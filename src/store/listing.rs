@@ -9,7 +9,10 @@ use sha2::{Digest, Sha256};
 use sqlx::{Connection, QueryBuilder, Row, Sqlite, SqliteConnection, query_builder::Separated, sqlite::SqliteRow};
 
 use super::{Key, row};
-use crate::analysis::Requirement;
+use crate::{
+    analysis::Requirement,
+    campaign::{Job, Plan},
+};
 
 /// The database keeps the listing of its last run, so that it can be read without the campaign.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -54,6 +57,39 @@ pub struct JobEntry {
 }
 
 impl Listing {
+    /// Its jobs are in the plan's order.
+    pub fn of(plan: &Plan) -> Self {
+        let variants = plan.variants.iter().zip(&plan.campaign.variants).map(|(variant, entry)| VariantEntry {
+            name: variant.name.clone(),
+            label: variant.label.clone(),
+            engine: variant.engine().map(|engine| engine.name().into()),
+            file: entry.model.spec.file.display().to_string(),
+            require: variant.require,
+            share: variant.share,
+        });
+        let jobs = plan.jobs().zip(plan.keys()).enumerate().map(|(number, (Job { region, variant, .. }, key))| {
+            JobEntry { image: number / plan.jobs_per_image(), region, variant, key }
+        });
+        Self {
+            original_file: plan.campaign.original.spec.file.display().to_string(),
+            variants: variants.collect(),
+            regions: plan.regions.iter().map(|patch| patch.name.clone()).collect(),
+            images: plan
+                .images
+                .iter()
+                .map(|&number| ImageEntry { number, label: plan.dataset.label(number) })
+                .collect(),
+            classes: plan.dataset.class_names().to_vec(),
+            jobs: jobs.collect(),
+        }
+    }
+
+    /// The job as its plan names it.
+    pub fn job(&self, job: usize) -> Job {
+        let JobEntry { image, region, variant, .. } = self.jobs[job];
+        Job { image: self.images[image].number, region, variant }
+    }
+
     pub fn requirement(&self, job: usize) -> &Requirement {
         &self.variants[self.jobs[job].variant].require
     }
@@ -67,7 +103,7 @@ impl Listing {
 
     /// Equal for campaigns that ask the same questions, whatever their names, order and thresholds.
     pub(super) fn fingerprint(&self) -> Vec<u8> {
-        let mut keys: Vec<_> = self.jobs.iter().map(|job| job.key).collect();
+        let mut keys: Vec<_> = self.jobs.iter().map(|job| job.key.0).collect();
         keys.sort_unstable();
         keys.dedup();
         keys.iter().fold(Sha256::new(), Sha256::chain_update).finalize().to_vec()
@@ -77,7 +113,7 @@ impl Listing {
     fn digest(&self) -> Result<Vec<u8>> {
         let names = (&self.original_file, &self.variants, &self.regions, &self.images, &self.classes);
         let hasher = Sha256::new_with_prefix(postcard::to_stdvec(&names)?);
-        Ok(self.jobs.iter().fold(hasher, |hasher, job| hasher.chain_update(job.key)).finalize().to_vec())
+        Ok(self.jobs.iter().fold(hasher, |hasher, job| hasher.chain_update(job.key.0)).finalize().to_vec())
     }
 
     pub(super) async fn stored_fingerprint(connection: &mut SqliteConnection) -> Result<Option<Vec<u8>>> {
@@ -152,7 +188,7 @@ impl Listing {
         .await?;
         refill(connection, "job_keys", &self.jobs, |values, job| {
             values.push_bind(job.image as i64).push_bind(job.region as i64).push_bind(job.variant as i64);
-            values.push_bind(&job.key[..]);
+            values.push_bind(&job.key.0[..]);
         })
         .await
     }

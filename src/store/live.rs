@@ -10,7 +10,6 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::Key;
 use crate::analysis::{LayerSets, Progress};
 
 /// A run that has published nothing for this long is taken to be dead.
@@ -55,7 +54,7 @@ pub enum Phase {
 pub struct Activity {
     /// The job's position in the listing.
     pub job: usize,
-    pub key: Key,
+    pub key: [u8; 32],
     /// Until the job has bounds, `proved` is infinite and there are no layers.
     #[serde(with = "StoredProgress")]
     pub progress: Progress,

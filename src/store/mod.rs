@@ -6,18 +6,25 @@
 mod connection;
 mod listing;
 mod live;
+mod merge;
 mod reader;
 mod record;
 mod row;
 mod writer;
 
+use std::{
+    io,
+    path::{Path, PathBuf},
+};
+
 pub use listing::{ImageEntry, JobEntry, Listing, VariantEntry};
 pub use live::{Activity, Live, Phase};
+pub use merge::{Merged, merge};
 pub use reader::{Reader, Snapshot};
 pub use record::{Effort, Entry, Record, Summary};
 pub use writer::{Sharing, Writer};
 
-pub type Key = [u8; 32];
+use crate::campaign::Key;
 
 /// The database's name in an output folder.
 pub const DATABASE: &str = "audit.sqlite";
@@ -28,8 +35,8 @@ pub fn shard_database(index: usize, count: usize) -> String {
 }
 
 /// The databases in an output folder, in order of name.
-pub fn databases_in(folder: &std::path::Path) -> std::io::Result<Vec<std::path::PathBuf>> {
-    let mut paths = folder.read_dir()?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>()?;
+pub fn databases_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut paths = folder.read_dir()?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
     paths.retain(|path| path.extension().is_some_and(|extension| extension == "sqlite"));
     paths.sort();
     Ok(paths)

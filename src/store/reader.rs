@@ -15,8 +15,13 @@ use super::{
     connection::{self, Format, MIGRATOR},
     databases_in,
     row::{self, select_record},
+    writer,
 };
-use crate::analysis::{Outcome, Verdict};
+use crate::{
+    analysis::{Outcome, Verdict},
+    campaign::Plan,
+    text,
+};
 
 /// A campaign's jobs, and what is known about them.
 #[derive(Clone, Debug, Default)]
@@ -39,7 +44,7 @@ impl Snapshot {
         (self.stale > 0).then(|| {
             format!(
                 "The campaign or its files changed since the last run. Results that no longer apply: {}.",
-                self.stale
+                text::count(self.stale)
             )
         })
     }
@@ -61,16 +66,13 @@ impl Reader {
     /// Given the listing of a loaded campaign, it serves only results for the files as they are
     /// now. With none, it shows the campaign as it was last run.
     pub async fn open(output: &Path, listing: Option<Arc<Listing>>) -> Result<Self> {
-        let path = if output.is_file() { output.to_owned() } else { output.join(DATABASE) };
-        if !path.exists() {
-            let folder = output.display();
-            ensure!(
-                databases_in(output).unwrap_or_default().is_empty(),
-                "{folder} holds only shards: join them with `auditor merge {folder} --output {folder}`"
-            );
-            bail!("{folder} holds no results yet: start the audit with `auditor run`");
-        }
+        let path = locate(output)?;
         Self::connect(path.clone(), listing).await.with_context(|| format!("cannot read {}", path.display()))
+    }
+
+    /// Opens a loaded campaign's output folder.
+    pub async fn of(plan: &Plan) -> Result<Self> {
+        Self::open(&plan.campaign.output, Some(Arc::new(Listing::of(plan)))).await
     }
 
     async fn connect(path: PathBuf, listing: Option<Arc<Listing>>) -> Result<Self> {
@@ -112,7 +114,7 @@ impl Reader {
 
     /// One job's whole outcome.
     pub async fn outcome(&mut self, job: usize) -> Result<Option<Outcome>> {
-        let entry = super::writer::stored_entry(&mut self.connection, &self.listing.jobs[job].key).await?;
+        let entry = writer::stored_entry(&mut self.connection, &self.listing.jobs[job].key).await?;
         Ok(entry.and_then(|entry| entry.outcome))
     }
 
@@ -138,7 +140,7 @@ impl Reader {
         for worker in &mut live.workers {
             // The run may have read another version of the campaign.
             *worker = worker.take().and_then(|mut activity| {
-                let jobs = self.jobs_by_key.get(&activity.key)?;
+                let jobs = self.jobs_by_key.get(&Key(activity.key))?;
                 activity.job = if jobs.contains(&activity.job) { activity.job } else { jobs[0] };
                 Some(activity)
             });
@@ -150,6 +152,22 @@ impl Reader {
     pub async fn close(self) -> Result<()> {
         Ok(self.connection.close().await?)
     }
+}
+
+/// The folder's own database, or else that of the only shard in it.
+fn locate(output: &Path) -> Result<PathBuf> {
+    let (own, folder) = (output.join(DATABASE), output.display());
+    let found = match output {
+        _ if own.exists() => vec![own],
+        _ if output.is_file() => vec![output.to_owned()],
+        _ => databases_in(output).unwrap_or_default(),
+    };
+    ensure!(!found.is_empty(), "{folder} holds no results yet: start the audit with `auditor run`");
+    ensure!(found.len() == 1, "{folder} holds only shards: join them with `auditor merge {folder} --output {folder}`");
+    if !found[0].ends_with(DATABASE) {
+        writer::hold_idle(&found[0])?;
+    }
+    Ok(found[0].clone())
 }
 
 /// Also gives the newest revision in the snapshot.

@@ -102,6 +102,14 @@ impl Summary {
 }
 
 impl Entry {
+    pub fn unfinished(outcome: Outcome, effort: Effort) -> Self {
+        Self { outcome: Some(outcome), error: None, finished: false, effort, checkpoint: None }
+    }
+
+    pub fn failed(error: String, effort: Effort) -> Self {
+        Self { outcome: None, error: Some(error), finished: true, effort, checkpoint: None }
+    }
+
     pub fn record(&self) -> Record {
         Record {
             summary: self.outcome.as_ref().map(Summary::of),

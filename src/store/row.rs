@@ -43,7 +43,7 @@ struct Details {
 type ClassRange = (Option<f64>, f64, f64, Option<f64>);
 
 pub(super) fn key(row: &SqliteRow, column: usize) -> Result<Key> {
-    row.try_get::<&[u8], _>(column)?.try_into().context("a key has the wrong length")
+    row.try_get::<&[u8], _>(column)?.try_into().map(Key).context("a key has the wrong length")
 }
 
 pub(super) fn record(row: &SqliteRow) -> Result<Record> {
@@ -114,7 +114,7 @@ pub(super) fn replace(key: &Key, entry: &Entry) -> Result<Query<'static, Sqlite,
         "INSERT OR REPLACE INTO results VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
     );
     Ok(query
-        .bind(key.to_vec())
+        .bind(key.0.to_vec())
         .bind(entry.error.clone())
         .bind(entry.finished)
         .bind(effort.seconds)

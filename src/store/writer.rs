@@ -15,14 +15,14 @@ use super::{
     reader,
     row::{self, select_record},
 };
-use crate::analysis::Checkpoint;
+use crate::analysis::{Checkpoint, Outcome, Stopped};
 
 /// Who else may open a database while it is written.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Sharing {
     /// Readers on this machine.
     WithReaders,
-    /// Nobody. SQLite then takes no locks and maps no memory, so any file system will do.
+    /// Nobody. SQLite then shares no memory and depends on no lock, so any file system will do.
     Private,
 }
 
@@ -39,8 +39,9 @@ impl Writer {
         fs::create_dir_all(folder).with_context(|| format!("cannot create the output folder {}", folder.display()))?;
         let lock = File::create(lock_file(path))
             .with_context(|| format!("cannot write to the output folder {}", folder.display()))?;
-        claim(&lock, path)?;
-        let connection = connect(path, sharing).await.with_context(|| format!("cannot use {}", path.display()))?;
+        let has_locks = claim(&lock, path)?;
+        let connection = connect(path, sharing, has_locks).await;
+        let connection = connection.with_context(|| format!("cannot use {}", path.display()))?;
         Ok(Self { connection, path: path.to_owned(), _lock: lock })
     }
 
@@ -81,6 +82,10 @@ impl Writer {
         stored_checkpoint(&mut self.connection, key).await
     }
 
+    pub async fn outcome(&mut self, key: &Key) -> Result<Option<Outcome>> {
+        Ok(stored_entry(&mut self.connection, key).await?.and_then(|entry| entry.outcome))
+    }
+
     /// Tells `watch` what the run is doing. An audit need not end because that fails.
     pub fn publish(&self, live: &Live) {
         let _ = live.publish(&self.path);
@@ -105,26 +110,37 @@ impl Writer {
 }
 
 /// Takes the write lock at once, so that a user's own SQL makes a commit wait, not fail.
-pub(super) const BEGIN: &str = "BEGIN IMMEDIATE";
+const BEGIN: &str = "BEGIN IMMEDIATE";
 
-pub(super) fn lock_file(database: &Path) -> PathBuf {
+fn lock_file(database: &Path) -> PathBuf {
     database.with_extension("lock")
 }
 
-/// Holds the lock until its file is closed, which the system does for a killed process too.
-pub(super) fn claim(lock: &File, database: &Path) -> Result<()> {
-    // Some cluster file systems have no locks at all, and shards must still run there.
-    if let Err(TryLockError::WouldBlock) = lock.try_lock() {
-        bail!("another auditor is already running on {}: follow it with `auditor watch`", database.display());
+/// Holds the lock until its file is closed, which the system does for a killed process too. Gives
+/// `false` on a file system without locks, as some clusters have.
+fn claim(lock: &File, database: &Path) -> Result<bool> {
+    match lock.try_lock() {
+        Err(TryLockError::WouldBlock) => bail!("another auditor is already running on {}", database.display()),
+        claimed => Ok(claimed.is_ok()),
     }
-    Ok(())
 }
 
-async fn connect(path: &Path, sharing: Sharing) -> Result<SqliteConnection> {
+/// Refuses a database that is being written, and keeps writers out while the result is held.
+pub(super) fn hold_idle(database: &Path) -> Result<Option<File>> {
+    let lock = File::open(lock_file(database)).ok();
+    if let Some(Err(TryLockError::WouldBlock)) = lock.as_ref().map(File::try_lock_shared) {
+        bail!("an auditor is still running on {}: wait until it ends", database.display());
+    }
+    Ok(lock)
+}
+
+async fn connect(path: &Path, sharing: Sharing, has_locks: bool) -> Result<SqliteConnection> {
     let mut options = connection::options(path)?.create_if_missing(true);
     if sharing == Sharing::Private {
-        options = options.vfs(if cfg!(unix) { "unix-none" } else { "win32-none" });
         options = options.locking_mode(SqliteLockingMode::Exclusive);
+        if !has_locks {
+            options = options.vfs("unix-none");
+        }
     }
     let mut connection = options.connect().await?;
     connection::format(&mut connection).await?;
@@ -138,20 +154,23 @@ async fn connect(path: &Path, sharing: Sharing) -> Result<SqliteConnection> {
 
 /// The entry comes without its checkpoint.
 pub(super) async fn stored_entry(connection: &mut SqliteConnection, key: &Key) -> Result<Option<Entry>> {
-    let query = sqlx::query(select_record!("ranges, details FROM results WHERE key = ?")).bind(&key[..]);
+    let query = sqlx::query(select_record!("ranges, details FROM results WHERE key = ?")).bind(&key.0[..]);
     query.fetch_optional(connection).await?.as_ref().map(row::entry).transpose()
 }
 
 pub(super) async fn stored_checkpoint(connection: &mut SqliteConnection, key: &Key) -> Result<Option<Checkpoint>> {
-    let query = sqlx::query_scalar("SELECT open_sets FROM checkpoints WHERE key = ?").bind(&key[..]);
+    let query = sqlx::query_scalar("SELECT open_sets FROM checkpoints WHERE key = ?").bind(&key.0[..]);
     Ok(query.fetch_optional(connection).await?.map(Checkpoint))
 }
 
 pub(super) async fn put(connection: &mut SqliteConnection, key: &Key, entry: Entry, replaces: bool) -> Result<()> {
     row::replace(key, &entry)?.execute(&mut *connection).await?;
+    // Open sets that were saved earlier stay true, and are worth keeping until the search ends.
+    let was_cut = |outcome: &Outcome| matches!(outcome.stopped, Stopped::Time | Stopped::Memory);
+    let may_resume = entry.error.is_none() && entry.outcome.as_ref().is_some_and(was_cut);
     let query = match entry.checkpoint {
-        Some(Checkpoint(sets)) => sqlx::query("REPLACE INTO checkpoints VALUES (?, ?)").bind(&key[..]).bind(sets),
-        None if replaces => sqlx::query("DELETE FROM checkpoints WHERE key = ?").bind(&key[..]),
+        Some(Checkpoint(sets)) => sqlx::query("REPLACE INTO checkpoints VALUES (?, ?)").bind(&key.0[..]).bind(sets),
+        None if replaces && !may_resume => sqlx::query("DELETE FROM checkpoints WHERE key = ?").bind(&key.0[..]),
         None => return Ok(()),
     };
     query.execute(connection).await?;

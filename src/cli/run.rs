@@ -1,0 +1,161 @@
+//! `auditor run`.
+
+use std::{
+    env,
+    io::Write,
+    num::NonZeroU16,
+    sync::Arc,
+    thread,
+    time::{Duration, SystemTime},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use jiff::{Span, ZonedDateTime, civil};
+use rayon::ThreadPool;
+
+use super::{CampaignArgs, Status, plain::Plain};
+use crate::{
+    campaign::{Campaign, Plan},
+    numeric::device,
+    runner::{self, Control, Ending, Event, Options, Shard, Tally},
+    text,
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    campaign: CampaignArgs,
+    /// Print lines, even on a terminal
+    #[arg(long)]
+    plain: bool,
+    /// The number of worker threads [default: one for each core]
+    #[arg(long, value_name = "N")]
+    threads: Option<NonZeroU16>,
+    /// Where large matrix products run
+    #[arg(long, value_enum, default_value_t)]
+    device: device::Choice,
+    /// Run only every Nth image, from the Ith (counted from 0) [default: from a Slurm array]
+    #[arg(long, value_name = "I/N")]
+    shard: Option<Shard>,
+    /// End by this local time, such as 07:00. Every job gets a quick pass first
+    #[arg(long, value_name = "TIME", value_parser = |text: &str| until(text, &ZonedDateTime::now()))]
+    until: Option<SystemTime>,
+    /// End within this time, such as 8h or 1h30m. Every job gets a quick pass first
+    #[arg(long = "for", value_name = "DURATION", value_parser = |text: &str| after(text, &ZonedDateTime::now()))]
+    within: Option<SystemTime>,
+}
+
+impl Args {
+    pub fn run(self, out: &mut (dyn Write + Send)) -> Result<Status> {
+        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+        let control = Control::default();
+        runtime.block_on(async { runner::stop_on_signals(&control) })?;
+
+        let campaign = self.campaign.read()?;
+        let shard =
+            self.shard.map_or_else(|| Shard::of_slurm_array(|name| env::var(name).ok()), |shard| Ok(Some(shard)))?;
+        let device = device::select(self.device)?;
+        let cores = || thread::available_parallelism().map_or(1, usize::from);
+        let threads = self.threads.map_or_else(cores, |threads| threads.get().into());
+        let pool = Arc::new(runner::thread_pool(threads)?);
+        let Some(plan) = load(campaign, &pool, &control)? else { return Ok(Status::Interrupted) };
+
+        let shard_note = shard.map(|shard| format!(", shard {shard}")).unwrap_or_default();
+        let title = format!("{}{shard_note}, on {} ({device})", plan.campaign.name, text::counted(threads, "thread"));
+        let deadline = self.until.into_iter().chain(self.within).min();
+        let options = Options { pool, shard, deadline, control };
+        let mut events = runtime.block_on(runner::start(plan.clone(), options))?;
+
+        let mut plain = Plain::new(title, &plan.campaign.output);
+        while let Some(event) = events.blocking_recv() {
+            // The audit matters more than its lines, so it goes on if they cannot be written.
+            let _ = plain.show(&event, out);
+            if let Event::Ended(ending) = event {
+                return match ending {
+                    Ending::Complete | Ending::Deadline => {
+                        Ok(Tally::overall(&Tally::of_variants(plain.snapshot())).into())
+                    }
+                    Ending::Interrupted => Ok(Status::Interrupted),
+                    Ending::Failed(message) => bail!(message),
+                };
+            }
+        }
+        bail!("the runner ended unexpectedly; the results stored so far are intact")
+    }
+}
+
+/// Loads and tests the plan, unless a signal comes first.
+fn load(campaign: Campaign, pool: &Arc<ThreadPool>, control: &Control) -> Result<Option<Arc<Plan>>> {
+    let (sender, receiver) = std::sync::mpsc::channel();
+    let pool = pool.clone();
+    thread::spawn(move || {
+        let _ = sender.send(pool.install(|| Plan::load(campaign).and_then(|plan| plan.verify().map(|()| plan))));
+    });
+    while control.stops() == 0 {
+        match receiver.recv_timeout(Duration::from_millis(50)) {
+            Err(std::sync::mpsc::RecvTimeoutError::Timeout) => {}
+            loaded => return Ok(Some(Arc::new(loaded.context("the campaign could not be loaded")??))),
+        }
+    }
+    Ok(None)
+}
+
+/// The next moment at which the clock shows this time, or a whole date and time.
+fn until(text: &str, now: &ZonedDateTime) -> Result<SystemTime> {
+    let text = text.trim();
+    let time_of_day =
+        ["%H:%M", "%H:%M:%S", "%I:%M%p", "%I%p"].iter().find_map(|form| civil::Time::strptime(form, text).ok());
+    let moment = match (time_of_day, text.parse::<jiff::Timestamp>()) {
+        (Some(time), _) => {
+            let today = now.with().time(time).build()?;
+            if today > *now { today } else { now.tomorrow()?.with().time(time).build()? }.timestamp()
+        }
+        (None, Ok(moment)) => moment,
+        (None, Err(_)) => {
+            let moment = text.parse::<civil::DateTime>().ok().context("write a time as 07:00 or 2030-01-31T07:00")?;
+            moment.to_zoned_datetime(now.time_zone().clone())?.timestamp()
+        }
+    };
+    ensure!(moment > now.timestamp(), "that time has passed");
+    Ok(moment.try_into()?)
+}
+
+fn after(text: &str, now: &ZonedDateTime) -> Result<SystemTime> {
+    let span = text.trim().parse::<Span>().ok().context("write a duration with its unit, such as 8h, 1h30m or 45s")?;
+    ensure!(span.is_positive(), "the duration must be more than 0");
+    Ok(now.checked_add(span)?.timestamp().try_into()?)
+}
+
+#[cfg(test)]
+mod tests {
+    use jiff::tz::TimeZone;
+
+    use super::*;
+
+    /// 22:00 on the night when the clocks go forward.
+    fn evening() -> ZonedDateTime {
+        let zone = TimeZone::posix("CET-1CEST,M3.5.0,M10.5.0/3").unwrap();
+        civil::date(2030, 3, 30).at(22, 0, 0, 0).to_zoned_datetime(zone).unwrap()
+    }
+
+    fn minutes_to(deadline: Result<SystemTime>) -> Option<u64> {
+        Some(deadline.ok()?.duration_since(evening().timestamp().try_into().unwrap()).unwrap().as_secs() / 60)
+    }
+
+    #[test]
+    fn a_time_of_day_is_its_next_occurrence() {
+        let minutes = |text| minutes_to(until(text, &evening()));
+        for text in ["07:00", "7:00", "07:00:00", "7am", "2030-03-31T07:00", "2030-03-31 07:00", "2030-03-31T05:00Z"] {
+            assert_eq!(minutes(text), Some(8 * 60), "{text}");
+        }
+        assert_eq!(minutes("23:30"), Some(90));
+        assert_eq!(["25:00", "7", "soon", "2030-03-30T21:00"].map(minutes), [None; 4]);
+    }
+
+    #[test]
+    fn a_duration_needs_a_unit() {
+        let minutes = |text| minutes_to(after(text, &evening()));
+        assert_eq!(["8h", "1h30m", "1.5h", "90 minutes", "120s"].map(minutes), [480, 90, 90, 90, 2].map(Some));
+        assert_eq!(["8", "0s", "-1h", "long"].map(minutes), [None; 4]);
+    }
+}

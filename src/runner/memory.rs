@@ -1,0 +1,98 @@
+//! Shares the process's memory limit among the workers.
+
+use anyhow::{Result, ensure};
+use bytesize::ByteSize;
+
+use crate::{campaign::Plan, graph::Graph};
+
+const MIB: usize = 1 << 20;
+
+/// For SQLite, the results on their way to it, the dashboard and the threads' stacks.
+const RESERVE: usize = 32 * MIB;
+
+/// For each job's record, in the runner and in a reporter.
+const BYTES_A_JOB: usize = 640;
+
+pub fn resident_bytes() -> usize {
+    memory_stats::memory_stats().map_or(0, |stats| stats.physical_mem)
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Budget {
+    pub limit: usize,
+    /// What the models, the images and the runner leave for jobs.
+    free: usize,
+    /// With less than this, a job could not even evaluate its models.
+    least_share: usize,
+}
+
+impl Budget {
+    /// Call it once the plan is loaded. Refuses a limit that leaves too little for one worker.
+    pub fn measure(plan: &Plan, jobs: usize) -> Result<Self> {
+        let values = |graph: &Graph| graph.nodes().iter().map(|node| node.shape.len()).sum::<usize>();
+        let largest_variant = plan.variants.iter().map(|variant| values(&variant.model.graph)).max().unwrap_or(0);
+        let least_share = 8 * MIB + 4 * size_of::<f64>() * (values(&plan.original.graph) + largest_variant);
+        release_freed();
+        // In coarse steps, so that the same run gives its jobs the same share each time.
+        let taken = (resident_bytes() + RESERVE + jobs * BYTES_A_JOB).next_multiple_of(16 * MIB);
+        Self::new(plan.campaign.search.memory, taken, least_share)
+    }
+
+    fn new(limit: usize, taken: usize, least_share: usize) -> Result<Self> {
+        // An eighth is held back for the allocator's own slack, and for checkpoints being written.
+        let free = limit.saturating_sub(taken) / 8 * 7;
+        let needed = (taken + least_share.div_ceil(7) * 8).next_multiple_of(16 * MIB);
+        let [given, held, needed] = [limit, taken, needed].map(|bytes| ByteSize(bytes as u64));
+        ensure!(
+            free >= least_share,
+            "`memory` under [search] is {given}, but the models, the images and the runner take {held} before any \
+             job starts: raise it to at least {needed}"
+        );
+        Ok(Self { limit, free, least_share })
+    }
+
+    pub fn most_workers(&self) -> usize {
+        self.free / self.least_share
+    }
+
+    pub fn share(&self, workers: usize) -> usize {
+        self.free / workers
+    }
+
+    /// Whether a job must be stopped to keep the process under its limit.
+    pub fn is_nearly_spent(&self) -> bool {
+        let is_high = || resident_bytes() > self.limit - self.free / 16;
+        is_high() && {
+            release_freed();
+            is_high()
+        }
+    }
+}
+
+/// glibc keeps freed memory in each thread's arena, where it still counts as resident.
+fn release_freed() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: the call takes the allocator's own locks, and touches only memory that is free.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_shares_fit_in_what_is_left() {
+        let budget = Budget::new(1024 * MIB, 224 * MIB, 100 * MIB).unwrap();
+        assert_eq!(budget.most_workers(), 7);
+        assert!((1..=7).all(|workers| budget.share(workers) * workers < 800 * MIB));
+    }
+
+    #[test]
+    fn a_refusal_names_a_limit_that_is_enough() {
+        let refusal = Budget::new(100 * MIB, 224 * MIB, 70 * MIB).unwrap_err().to_string();
+        assert!(refusal.ends_with("at least 304.0 MiB"), "{refusal}");
+        assert_eq!(Budget::new(304 * MIB, 224 * MIB, 70 * MIB).unwrap().most_workers(), 1);
+    }
+}

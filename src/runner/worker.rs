@@ -1,0 +1,305 @@
+//! The workers of one pass.
+
+use std::{
+    mem,
+    panic::{self, AssertUnwindSafe},
+    sync::{
+        Arc, Barrier, Mutex, Once,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    thread,
+    time::{Duration, Instant, SystemTime},
+};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use rayon::{ThreadPool, ThreadPoolBuilder};
+use tokio::sync::{Notify, mpsc, oneshot};
+
+use super::{Control, control::Stopwatch, locked, queue::Queue, reopen, schedule};
+use crate::{
+    analysis::{Checkpoint, Monitor, Obstacle, Outcome, Progress, Settings, Stopped, Subject},
+    campaign::{Job, Key, Plan},
+    store::{Activity, Effort, Entry, Listing, Phase, Record},
+};
+
+const THREAD_NAME: &str = "worker";
+
+/// SQLite holds no value of a gigabyte. A job with more open sets keeps its last smaller save.
+const LARGEST_CHECKPOINT: usize = 512 << 20;
+
+/// The pool in which jobs run, and in which the analysis spreads one job's work.
+pub fn thread_pool(threads: usize) -> Result<ThreadPool> {
+    let builder = ThreadPoolBuilder::new().num_threads(threads).stack_size(16 << 20);
+    builder.thread_name(|_| THREAD_NAME.into()).build().context("cannot start the worker threads")
+}
+
+/// Whether this thread's panics become `error` jobs, so that a panic hook should let them be.
+pub fn is_worker() -> bool {
+    thread::current().name() == Some(THREAD_NAME)
+}
+
+/// From a worker to the supervisor.
+pub(super) enum Message {
+    /// A job's state so far.
+    Saved(Key, Entry),
+    Ended(Key, Entry),
+    WantsCheckpoint(Key, oneshot::Sender<Option<Checkpoint>>),
+}
+
+/// The supervisor empties the channel at its own pace, and at once when the bell rings.
+pub(super) struct Post {
+    pub sender: mpsc::Sender<Message>,
+    pub bell: Arc<Notify>,
+}
+
+impl Post {
+    /// If the supervisor has gone, the run is over and the message is of no use.
+    fn send(&self, message: Message) {
+        let is_awaited = matches!(message, Message::WantsCheckpoint(..));
+        let _ = self.sender.blocking_send(message);
+        if is_awaited || self.sender.capacity() < self.sender.max_capacity() / 2 {
+            self.bell.notify_one();
+        }
+    }
+}
+
+/// What a worker is doing.
+#[derive(Default)]
+pub(super) struct Desk {
+    pub activity: Mutex<Option<(Activity, Instant)>>,
+    /// Set to end the job because the process is close to its memory limit.
+    pub evicted: AtomicBool,
+}
+
+pub(super) struct Pass {
+    pub plan: Arc<Plan>,
+    pub listing: Arc<Listing>,
+    pub control: Control,
+    pub deadline: Option<SystemTime>,
+    pub phase: Phase,
+    /// Positions in the listing, each with its record from before the pass.
+    pub jobs: Vec<(usize, Option<Box<Record>>)>,
+    pub queue: Mutex<Queue>,
+    /// One for each worker.
+    pub desks: Vec<Desk>,
+    pub memory_share: usize,
+}
+
+impl Pass {
+    /// Starts one loop on each of the first threads. The others, and each whose loop has ended, are
+    /// free to help with the running jobs. The channel closes when the last loop ends.
+    pub fn launch(self: Arc<Self>, pool: &ThreadPool, post: Post) {
+        silence_panics_of_workers();
+        // Otherwise a thread could start its loop while it waits inside another's job.
+        let all_begun = Barrier::new(self.desks.len());
+        let post = Mutex::new(vec![post.sender; self.desks.len()].into_iter().zip(std::iter::repeat(post.bell)));
+        pool.spawn_broadcast(move |context| {
+            let Some(desk) = self.desks.get(context.index()) else { return };
+            let (sender, bell) = locked(&post).next().expect("there is a sender for each desk");
+            all_begun.wait();
+            let worker = Worker { pass: &self, index: context.index(), desk, post: Post { sender, bell } };
+            worker.work();
+            let Post { sender, bell } = worker.post;
+            drop(sender);
+            bell.notify_one();
+        });
+    }
+
+    pub fn time_left(&self) -> Option<Duration> {
+        self.deadline.map(time_until)
+    }
+
+    /// Waits out a pause first.
+    fn should_stop(&self) -> bool {
+        self.control.wait_for_go_or_stop() || self.time_left() == Some(Duration::ZERO)
+    }
+}
+
+pub(super) fn time_until(deadline: SystemTime) -> Duration {
+    deadline.duration_since(SystemTime::now()).unwrap_or_default()
+}
+
+/// A job as a worker takes it from the queue.
+struct Task<'a> {
+    number: usize,
+    job: Job,
+    key: Key,
+    earlier: Option<&'a Record>,
+    /// Its share of the time to the deadline.
+    turn: Duration,
+}
+
+struct Worker<'a> {
+    pass: &'a Pass,
+    index: usize,
+    desk: &'a Desk,
+    post: Post,
+}
+
+impl<'a> Worker<'a> {
+    fn work(&self) {
+        let plan = &*self.pass.plan;
+        let mut next = self.take();
+        while let Some(image) = next.as_ref().map(|task| task.job.image) {
+            let input = plan.input(image);
+            let mut subject = None;
+            while let Some(task) = next.take_if(|task| task.job.image == image) {
+                let effort = reopen::effort(&plan.settings(task.job.variant));
+                let result = catching_panics(|| {
+                    // Only a job that ends well puts the shared work back.
+                    let mut shared = subject.take().unwrap_or_else(|| Subject::new(&plan.original.graph, &input));
+                    let ended = self.run(&task, effort, &mut shared)?;
+                    subject = Some(shared);
+                    Ok(ended)
+                });
+                let entry = match result {
+                    Ok((outcome, finished)) => Entry { finished, ..Entry::unfinished(outcome, effort) },
+                    Err(error) => Entry::failed(format!("{error:#}"), effort),
+                };
+                *locked(&self.desk.activity) = None;
+                self.post.send(Message::Ended(task.key, entry));
+                next = self.take();
+            }
+        }
+    }
+
+    fn take(&self) -> Option<Task<'a>> {
+        let pass = self.pass;
+        while !pass.should_stop() {
+            let (position, waiting) = locked(&pass.queue).take(self.index)?;
+            let (number, earlier) = (pass.jobs[position].0, pass.jobs[position].1.as_deref());
+            if !pass.control.is_skipped(number) {
+                let turn = |left| schedule::turn(pass.phase, left, waiting, pass.desks.len());
+                let (job, key) = (pass.listing.job(number), pass.listing.jobs[number].key);
+                return Some(Task { number, job, key, earlier, turn: pass.time_left().map_or(Duration::MAX, turn) });
+            }
+        }
+        None
+    }
+
+    /// Also tells whether the job reached one of its own limits.
+    fn run<'s>(&self, task: &Task, effort: Effort, subject: &mut Subject<'s>) -> Result<(Outcome, bool)>
+    where
+        'a: 's,
+    {
+        let (pass, Job { image, region, variant }) = (self.pass, task.job);
+        let (asked, region) = (pass.plan.settings(variant), pass.plan.region(image, region));
+        let mut resume = task.earlier.and_then(|_| self.checkpoint(task.key));
+        let spent = reopen::seconds_spent(task.earlier, &asked, resume.is_some());
+        let allowance = asked.time.saturating_sub(Duration::from_secs_f64(spent));
+        let time = allowance.min(task.turn);
+        let watch =
+            Watch { worker: self, task, effort, spent, clock: Stopwatch::start(&pass.control), cut: false.into() };
+        self.desk.evicted.store(false, Relaxed);
+        let progress = Progress { seconds: spent, proved: f64::INFINITY, ..Progress::default() };
+        *locked(&self.desk.activity) = Some((Activity { job: task.number, key: task.key.0, progress }, Instant::now()));
+        let mut paused = Duration::ZERO;
+        let mut settings = Settings { time, memory: pass.memory_share, ..asked };
+        let mut outcome = loop {
+            let graph = &pass.plan.variants[variant].model.graph;
+            let outcome = subject.audit(graph, &region, &settings, resume.as_ref(), &watch)?;
+            check(&outcome)?;
+            // The analysis's own clock runs on through a pause, so the job is owed that time.
+            let was_paused = mem::replace(&mut paused, watch.clock.paused()) < paused;
+            settings.time = time.saturating_sub(watch.clock.elapsed());
+            if outcome.stopped != Stopped::Time || !was_paused || settings.time.is_zero() || watch.should_stop() {
+                break outcome;
+            }
+            self.post.send(Message::Saved(task.key, watch.entry(outcome)));
+            resume = self.checkpoint(task.key);
+        };
+        outcome.seconds = watch.seconds();
+        if outcome.stopped == Stopped::Time && self.desk.evicted.load(Relaxed) {
+            outcome.stopped = Stopped::Memory;
+        }
+        let had_its_time = time == allowance && !watch.cut.load(Relaxed);
+        let finished = match outcome.stopped {
+            Stopped::Tolerance | Stopped::Verdict => true,
+            Stopped::Time => had_its_time,
+            Stopped::Memory => pass.desks.len() == 1,
+            Stopped::Stalled => had_its_time || !matches!(outcome.obstacle, Some(Obstacle::Cells { .. })),
+        };
+        Ok((outcome, finished))
+    }
+
+    fn checkpoint(&self, key: Key) -> Option<Checkpoint> {
+        let (sender, receiver) = oneshot::channel();
+        self.post.send(Message::WantsCheckpoint(key, sender));
+        receiver.blocking_recv().ok().flatten()
+    }
+}
+
+/// The monitor of one job.
+struct Watch<'a> {
+    worker: &'a Worker<'a>,
+    task: &'a Task<'a>,
+    effort: Effort,
+    /// The seconds of earlier runs.
+    spent: f64,
+    clock: Stopwatch,
+    /// Whether the job has been told to stop.
+    cut: AtomicBool,
+}
+
+impl Watch<'_> {
+    fn seconds(&self) -> f64 {
+        self.spent + self.clock.elapsed().as_secs_f64()
+    }
+
+    fn entry(&self, outcome: Outcome) -> Entry {
+        Entry::unfinished(Outcome { stopped: Stopped::Time, seconds: self.seconds(), ..outcome }, self.effort)
+    }
+}
+
+impl Monitor for Watch<'_> {
+    fn should_stop(&self) -> bool {
+        let Worker { pass, desk, .. } = self.worker;
+        let stops = pass.should_stop() || pass.control.is_skipped(self.task.number) || desk.evicted.load(Relaxed);
+        self.cut.fetch_or(stops, Relaxed) || stops
+    }
+
+    fn progress(&self, progress: Progress) {
+        let progress = Progress { seconds: self.seconds(), ..progress };
+        if let Some((activity, _)) = &mut *locked(&self.worker.desk.activity) {
+            activity.progress = progress;
+        }
+    }
+
+    fn save(&self, outcome: &Outcome, checkpoint: Checkpoint) {
+        if check(outcome).is_ok() {
+            let checkpoint = (checkpoint.0.len() <= LARGEST_CHECKPOINT).then_some(checkpoint);
+            self.worker.post.send(Message::Saved(self.task.key, Entry { checkpoint, ..self.entry(outcome.clone()) }));
+        }
+    }
+}
+
+/// A NaN would be stored as no number at all, so it fails the job instead.
+fn check(outcome: &Outcome) -> Result<()> {
+    let is_sound = !outcome.witnessed_discrepancy.is_nan()
+        && outcome.proved.iter().all(|range| range.low <= range.high)
+        && outcome.witnessed.iter().all(|range| range.is_finite());
+    ensure!(is_sound, "the models' outputs overflow, or are not numbers");
+    Ok(())
+}
+
+/// Where the latest panic of a worker thread arose. It may not be the thread that catches it.
+static PANIC_PLACE: Mutex<String> = Mutex::new(String::new());
+
+/// A panic's message goes into its job's record, and must not garble the dashboard as well.
+fn silence_panics_of_workers() {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| {
+        let usual = panic::take_hook();
+        panic::set_hook(Box::new(move |panic| match panic.location() {
+            Some(place) if is_worker() => *locked(&PANIC_PLACE) = format!(" at {place}"),
+            _ => usual(panic),
+        }));
+    });
+}
+
+fn catching_panics<T>(job: impl FnOnce() -> Result<T>) -> Result<T> {
+    panic::catch_unwind(AssertUnwindSafe(job)).unwrap_or_else(|payload| {
+        let text = payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref::<&str>().copied());
+        Err(anyhow!("the analysis panicked{}: {}", locked(&PANIC_PLACE), text.unwrap_or("no message")))
+    })
+}
