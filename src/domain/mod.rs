@@ -1,1 +1,28 @@
+//! Abstract domains: ways to hold every value that a network takes over a region.
+//!
+//! The main one is the [`Skeleton`]. One [`Pass`] through a network builds it, and everything
+//! after that works on it alone.
 
+mod backward;
+mod budget;
+mod curve;
+mod form;
+mod grow;
+pub mod interval;
+mod pass;
+mod patch;
+mod pool;
+mod radii;
+mod restrict;
+pub mod separated;
+mod skeleton;
+mod softmax;
+mod twin;
+
+pub use backward::{Answer, Query, Split, Tuning};
+pub use budget::{Budget, Halt};
+pub use curve::Curve;
+pub use form::{Form, Plane};
+pub use grow::Effort;
+pub use pass::{Drift, Pass};
+pub use skeleton::{LANES, Lanes, Skeleton, Unit};

@@ -1,0 +1,39 @@
+//! The limits that long computations watch.
+
+/// Why a computation gave up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Halt {
+    Time,
+    Memory,
+    /// More neurons are unstable than the effort allows.
+    Crowded,
+    /// A number left the range of `f64`.
+    Overflow,
+    /// The domain has no rule for an integer kernel.
+    Unsupported,
+}
+
+#[derive(Clone, Copy)]
+pub struct Budget<'a> {
+    pub is_over: &'a (dyn Fn() -> bool + Sync),
+    /// In bytes.
+    pub memory: usize,
+}
+
+impl Budget<'_> {
+    pub const UNLIMITED: Budget<'static> = Budget { is_over: &|| false, memory: usize::MAX };
+
+    pub fn check_time(&self) -> Result<(), Halt> {
+        if (self.is_over)() { Err(Halt::Time) } else { Ok(()) }
+    }
+
+    /// Checks that this many `f64` fit.
+    pub fn check_numbers(&self, count: usize) -> Result<(), Halt> {
+        if count.saturating_mul(size_of::<f64>()) > self.memory { Err(Halt::Memory) } else { Ok(()) }
+    }
+
+    /// What is left beside this many bytes.
+    pub fn less(self, bytes: usize) -> Self {
+        Self { memory: self.memory.saturating_sub(bytes), ..self }
+    }
+}

@@ -1,0 +1,164 @@
+//! Adds a layer's neurons to a skeleton: tightens their bounds, and keeps those still nonlinear.
+
+use std::sync::Arc;
+
+use rayon::prelude::*;
+
+use super::{
+    Budget, Curve, Form, Halt, LANES, Plane, Query, Skeleton, Tuning, Unit,
+    form::{places, union},
+    skeleton::{Block, Twin},
+};
+use crate::numeric::{Interval, rounding::inflate};
+
+/// How hard to work on each neuron's bounds.
+#[derive(Clone, Copy, Debug)]
+pub struct Effort {
+    /// Steps of slope optimisation, or none for plain affine arithmetic.
+    pub steps: Option<usize>,
+    pub most_units: usize,
+}
+
+impl Effort {
+    pub const AFFINE: Self = Self { steps: None, most_units: usize::MAX };
+}
+
+/// A neuron that may be nonlinear over the box.
+pub(super) struct Candidate {
+    pub form: Form,
+    pub curve: Curve,
+    /// What is already known of its argument.
+    pub bounds: Interval,
+    /// An earlier unit whose argument, times this scale, may be nearly the same.
+    pub partner: Option<(usize, f64)>,
+}
+
+/// A neuron's output: `slope · z + constant`, plus its symbol if it has one.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Fate {
+    pub slope: f64,
+    pub constant: f64,
+    pub symbol: Option<u32>,
+}
+
+impl Fate {
+    pub fn line((slope, constant): (f64, f64)) -> Self {
+        Self { slope, constant, symbol: None }
+    }
+}
+
+impl Skeleton {
+    /// Adds neurons that do not depend on one another.
+    pub(super) fn add_stage(&mut self, mut candidates: Vec<Candidate>, layer: usize, effort: Effort, budget: Budget) -> Result<Vec<Fate>, Halt> {
+        let mut planes: Vec<_> = candidates.iter_mut().map(|candidate| self.first_planes(candidate)).collect();
+        if let Some(steps) = effort.steps {
+            self.tighten(&mut candidates, &mut planes, steps, budget)?;
+        }
+        let twins = self.confirm_twins(&mut candidates, effort, budget)?;
+        let (mut fates, mut kept) = (Vec::with_capacity(candidates.len()), Vec::new());
+        for ((candidate, planes), twin) in candidates.into_iter().zip(planes).zip(twins) {
+            let Candidate { form, curve, bounds, .. } = candidate;
+            if !bounds.is_finite() {
+                return Err(Halt::Overflow);
+            }
+            if let Some(line) = curve.as_line(bounds) {
+                fates.push(Fate::line(line));
+                continue;
+            }
+            let slope = twin.map_or_else(|| curve.slope(bounds), |twin| self.twin_slope(twin));
+            let shared = twin.map_or(0.0, |Twin { unit, scale, error }| scale.abs() * self.ranges[self.symbol_of(unit)].magnitude() + error);
+            let size = inflate(form.size(&self.ranges).max(bounds.magnitude()) + shared);
+            fates.push(Fate { slope, constant: 0.0, symbol: Some(self.ranges.len() as u32) });
+            self.units.push(Unit { curve, slope, bounds, slop: form.slop, size, layer, twin });
+            self.ranges.push(curve.residual(slope, bounds));
+            kept.push((form, planes));
+        }
+        if self.units.len() > effort.most_units {
+            return Err(Halt::Crowded);
+        }
+        self.store(kept);
+        Ok(fates)
+    }
+
+    /// Bounds the candidate by affine arithmetic.
+    fn first_planes(&self, candidate: &mut Candidate) -> [Plane; 2] {
+        let range = candidate.form.range(&self.ranges);
+        candidate.bounds = candidate.bounds.meet(range);
+        let mut slopes = Vec::new();
+        if self.keeps_planes() {
+            slopes.resize(self.inputs(), 0.0);
+            let terms = candidate.form.terms().skip(1).take_while(|&(symbol, _)| symbol <= self.inputs());
+            terms.for_each(|(symbol, coefficient)| slopes[symbol - 1] = coefficient);
+        }
+        let negated = slopes.iter().map(|slope| -slope).collect();
+        [Plane { top: range.high, slopes }, Plane { top: -range.low, slopes: negated }]
+    }
+
+    /// Bounds the nearer end first, since that may show the neuron stable and spare the other.
+    fn tighten(&self, candidates: &mut [Candidate], planes: &mut [[Plane; 2]], steps: usize, budget: Budget) -> Result<(), Halt> {
+        // Only the width that earlier units add can be won back.
+        let is_loose = |candidate: &Candidate| {
+            let terms = candidate.form.terms().filter(|&(symbol, _)| symbol > self.inputs());
+            terms.map(|(symbol, coefficient)| coefficient.abs() * self.ranges[symbol].width()).sum::<f64>() > 0.03 * candidate.bounds.width()
+        };
+        let mut open: Vec<(usize, usize)> = (candidates.iter().enumerate())
+            .filter(|(_, candidate)| candidate.bounds.is_finite() && is_loose(candidate))
+            .map(|(index, candidate)| (index, usize::from(candidate.bounds.middle() > 0.0)))
+            .collect();
+        for _ in 0..2 {
+            open.retain(|&(index, _)| candidates[index].curve.as_line(candidates[index].bounds).is_none());
+            let queries: Vec<_> = open.iter().map(|&(index, side)| Query::new(&candidates[index].form, [1.0, -1.0][side])).collect();
+            let found = self.planes_above(&queries, steps, budget)?;
+            for ((index, side), plane) in open.iter_mut().zip(found) {
+                let bound = if *side == 0 { Interval::new(f64::NAN, plane.top) } else { Interval::new(-plane.top, f64::NAN) };
+                candidates[*index].bounds = candidates[*index].bounds.meet(bound);
+                if plane.top < planes[*index][*side].top {
+                    planes[*index][*side] = plane;
+                }
+                *side = 1 - *side;
+            }
+        }
+        Ok(())
+    }
+
+    /// A plane above each query, found on all threads.
+    pub(super) fn planes_above(&self, queries: &[Query], steps: usize, budget: Budget) -> Result<Vec<Plane>, Halt> {
+        let tuning = Tuning { steps, first_rate: 0.6, last_rate: 0.15, is_detailed: false };
+        let batches = queries.par_chunks(LANES).with_min_len(100_000 / (self.work() + 1000)).map(|queries| {
+            budget.check_time()?;
+            Ok(self.maximise(queries, tuning))
+        });
+        Ok(batches.collect::<Result<Vec<_>, Halt>>()?.into_iter().flatten().map(|answer| answer.plane).collect())
+    }
+
+    /// Packs the newest units' forms into blocks, joining neighbours while that adds few zeros.
+    fn store(&mut self, kept: Vec<(Form, [Plane; 2])>) {
+        let (first_block, mut first_unit) = (self.blocks.len(), self.units.len() - kept.len());
+        let (forms, planes): (Vec<_>, Vec<_>) = kept.into_iter().unzip();
+        let mut planes = planes.into_iter();
+        let mut rest = &forms[..];
+        while let [first, ..] = rest {
+            let (mut symbols, mut count, mut filled) = (first.symbols.to_vec(), 0, 0);
+            for run in rest.chunk_by(|a, b| Arc::ptr_eq(&a.symbols, &b.symbols)) {
+                let joined = union([&symbols[..], &run[0].symbols]);
+                let entries = filled + run.len() * run[0].symbols.len();
+                // A block costs about as much to start as four more rows.
+                if count > 0 && (count + run.len()) * joined.len() > entries + entries / 4 + 4 * run[0].symbols.len() {
+                    break;
+                }
+                (symbols, count, filled) = (joined, count + run.len(), entries);
+            }
+            let mut coefficients = vec![0.0; count * symbols.len()];
+            for (form, row) in rest.iter().zip(coefficients.chunks_mut(symbols.len())) {
+                places(&form.symbols, &symbols).zip(&form.coefficients).for_each(|(place, &coefficient)| row[place as usize] = coefficient);
+            }
+            let planes = planes.by_ref().take(if self.keeps_planes() { count } else { 0 }).collect();
+            let units = (first_unit as u32..(first_unit + count) as u32).collect();
+            self.blocks.push(Arc::new(Block { units, symbols, coefficients, planes }));
+            (rest, first_unit) = (&rest[count..], first_unit + count);
+        }
+        if self.blocks.len() > first_block {
+            self.stages.push(first_block..self.blocks.len());
+        }
+    }
+}
