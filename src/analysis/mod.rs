@@ -2,10 +2,27 @@
 //!
 //! Everything here is synchronous, and knows no files or terminals.
 
+mod anneal;
+mod branch;
+mod cells;
+mod findings;
+mod frame;
+mod frontier;
+mod grid;
+mod hunt;
+mod job;
+mod ledger;
 mod monitor;
+mod node;
+mod one_pass;
 mod outcome;
+mod probe;
 mod region;
+mod relaxation;
+mod resume;
+mod search;
 mod settings;
+mod star;
 mod subject;
 
 pub use monitor::{Checkpoint, LayerSets, Monitor, Progress, Unwatched};

@@ -24,6 +24,15 @@ pub struct Region {
     pub axes: Vec<Axis>,
 }
 
+impl Region {
+    /// The range of every input.
+    pub(super) fn ranges(&self, image: &[f32]) -> Vec<Interval> {
+        let mut ranges: Vec<_> = image.iter().map(|&value| Interval::point(value.into())).collect();
+        self.axes.iter().for_each(|axis| ranges[axis.index] = axis.range);
+        ranges
+    }
+}
+
 impl Axis {
     /// The reals within `radius` of `centre` that are also `valid`. The centre always belongs.
     pub fn around(index: usize, centre: f32, radius: f64, valid: Interval) -> Self {

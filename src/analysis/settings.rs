@@ -2,9 +2,12 @@
 
 use std::{fmt, time::Duration};
 
+use anyhow::{Result, bail, ensure};
 use clap::ValueEnum;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use crate::graph::{Activation, Graph, Op};
 
 /// How the ranges are proved.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema, ValueEnum)]
@@ -27,6 +30,34 @@ pub enum Method {
     AffineInterval,
     /// A mixed-integer program finds witnesses. Its own bound is unchecked and passes nothing.
     Milp,
+}
+
+impl Method {
+    /// Says so if the method cannot carry a layer of this model, or these outputs.
+    pub fn check(self, model: &Graph, outputs: Outputs) -> Result<()> {
+        let is_exact = matches!(self, Self::Star | Self::Milp);
+        ensure!(
+            !is_exact || outputs == Outputs::Logits,
+            "method `{self}` cannot carry a softmax, so it cannot compare probabilities: use `auto`"
+        );
+        if matches!(self, Self::Auto | Self::Interval | Self::Separated)
+            || self == Self::Star && model.input_quantizers().is_some()
+        {
+            return Ok(());
+        }
+        for node in model.nodes() {
+            let kind = match node.op {
+                Op::IntConv(_) | Op::IntPool(_) | Op::Table(_) => "an integer kernel",
+                Op::Quantize(_) if is_exact => "a quantizer",
+                Op::Softmax | Op::Activation(Activation::Sigmoid | Activation::Tanh) if is_exact => {
+                    "not piecewise linear"
+                }
+                _ => continue,
+            };
+            bail!("method `{self}` cannot carry layer `{}`, which is {kind}: use `auto`", node.name);
+        }
+        Ok(())
+    }
 }
 
 impl fmt::Display for Method {

@@ -55,6 +55,18 @@ pub struct Tuning {
     pub is_detailed: bool,
 }
 
+impl Tuning {
+    /// For the bounds of neurons, of which there are thousands.
+    pub fn quick(steps: usize) -> Self {
+        Self { steps, first_rate: super::tune("Q0", 0.6), last_rate: super::tune("Q1", 0.15), is_detailed: false }
+    }
+
+    /// For a goal that starts cold.
+    pub fn thorough(steps: usize) -> Self {
+        Self { steps, first_rate: 0.5, last_rate: 0.02, is_detailed: true }
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Answer {
     /// Its top is the bound: minus infinity if the set is empty.
@@ -70,7 +82,8 @@ pub struct Answer {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Blame {
     pub weight: f32,
-    /// The most that the unit's relaxation can add. It is zero for a stable unit.
+    pub is_unstable: bool,
+    /// The most that the unit's relaxation can add.
     pub potential: f32,
     /// What it adds at the relaxed optimum.
     pub actual: f32,
@@ -112,28 +125,41 @@ impl Skeleton {
         let mut batch = Batch::new(self, queries);
         let empty = batch.start(queries);
         let keeps_slopes = tuning.is_detailed || self.keeps_planes();
-        let blank = Answer { plane: Plane { top: f64::INFINITY, slopes: vec![0.0; if keeps_slopes { self.inputs() } else { 0 }] }, ..Answer::default() };
+        let blank = Answer {
+            plane: Plane { top: f64::INFINITY, slopes: vec![0.0; if keeps_slopes { self.inputs() } else { 0 }] },
+            ..Answer::default()
+        };
         let mut answers = vec![blank; queries.len()];
         let share = gamma(self.ranges.len() + 16);
-        let floors: Vec<_> = queries.iter().map(|query| query.form.slop + share * query.form.size(&self.ranges)).collect();
+        let floors: Vec<_> =
+            queries.iter().map(|query| query.form.slop + share * query.form.size(&self.ranges)).collect();
         let mut mean_point = vec![[0.0; LANES]; if tuning.is_detailed { self.inputs() } else { 0 }];
         for step in 0..=tuning.steps {
             let (totals, errors) = sweep_back(&mut batch, share);
             for (lane, answer) in answers.iter_mut().enumerate() {
-                let top = if empty[lane] { f64::NEG_INFINITY } else { add_up(totals[lane], inflate(errors[lane] + floors[lane])) };
+                let top = if empty[lane] {
+                    f64::NEG_INFINITY
+                } else {
+                    add_up(totals[lane], inflate(errors[lane] + floors[lane]))
+                };
                 if top < answer.plane.top {
                     answer.plane.top = top;
                     if keeps_slopes {
-                        batch.inputs.iter().for_each(|&input| answer.plane.slopes[input] = batch.weights[1 + input][lane]);
+                        batch
+                            .inputs
+                            .iter()
+                            .for_each(|&input| answer.plane.slopes[input] = batch.weights[1 + input][lane]);
                     }
                 }
             }
-            let is_last = step == tuning.steps || answers.iter().zip(queries).all(|(answer, query)| answer.plane.top <= query.enough);
+            let is_last = step == tuning.steps
+                || answers.iter().zip(queries).all(|(answer, query)| answer.plane.top <= query.enough);
             if is_last && !(tuning.is_detailed && step == 0) {
                 break;
             }
             let progress = step as f64 / (tuning.steps.max(2) - 1) as f64;
-            let rate = if is_last { 0.0 } else { tuning.first_rate * (tuning.last_rate / tuning.first_rate).powf(progress) };
+            let rate =
+                if is_last { 0.0 } else { tuning.first_rate * (tuning.last_rate / tuning.first_rate).powf(progress) };
             // Later steps count for more in the means, being nearer the optimum.
             let blend = 2.0 / (step + 2) as f64;
             sweep_forward(&mut batch, step, rate, blend);
@@ -168,8 +194,16 @@ impl<'a> Batch<'a> {
         let mut blocks = Vec::new();
         for block in skeleton.blocks.iter().rev() {
             if block.unit_range().any(|unit| is_reached[skeleton.symbol_of(unit)]) {
-                let twins = block.unit_range().filter_map(|unit| skeleton.units[unit].twin).map(|twin| skeleton.symbol_of(twin.unit));
-                block.symbols.iter().map(|&symbol| symbol as usize).chain(twins).for_each(|symbol| is_reached[symbol] = true);
+                let twins = block
+                    .unit_range()
+                    .filter_map(|unit| skeleton.units[unit].twin)
+                    .map(|twin| skeleton.symbol_of(twin.unit));
+                block
+                    .symbols
+                    .iter()
+                    .map(|&symbol| symbol as usize)
+                    .chain(twins)
+                    .for_each(|symbol| is_reached[symbol] = true);
                 blocks.push(&**block);
             }
         }
@@ -179,7 +213,10 @@ impl<'a> Batch<'a> {
             skeleton,
             blocks,
             inputs: (0..skeleton.inputs()).filter(|input| is_reached[1 + input]).collect(),
-            boxes: skeleton.ranges[1..=skeleton.inputs()].iter().map(|range| [[range.low; LANES], [range.high; LANES]]).collect(),
+            boxes: skeleton.ranges[1..=skeleton.inputs()]
+                .iter()
+                .map(|range| [[range.low; LANES], [range.high; LANES]])
+                .collect(),
             states: vec![State::default(); skeleton.units.len()],
             weights: blank(),
             scratch: vec![[0.0; LANES]; skeleton.units.len()],
@@ -224,12 +261,13 @@ impl<'a> Batch<'a> {
         let mut is_empty = [false; LANES];
         for unit in self.blocks.iter().flat_map(|block| block.unit_range()) {
             let state = &mut self.states[unit];
-            for lane in 0..LANES {
+            for (lane, is_empty) in is_empty.iter_mut().enumerate() {
                 let (low, high) = (state.low[lane], state.high[lane]);
-                is_empty[lane] |= low > high;
+                *is_empty |= low > high;
                 state.chord[lane] = if high <= 0.0 { 0.0 } else { high / (high - low.min(0.0)) };
                 let fresh = if state.split[lane] == 0.0 { state.chord[lane] } else { 0.0 };
-                state.parameter[lane] = queries.get(lane).and_then(|query| query.warm.get(unit)).map_or(fresh, |&warm| warm.into());
+                state.parameter[lane] =
+                    queries.get(lane).and_then(|query| query.warm.get(unit)).map_or(fresh, |&warm| warm.into());
             }
         }
         is_empty
@@ -239,15 +277,20 @@ impl<'a> Batch<'a> {
         let (state, symbol) = (&self.states[unit], self.skeleton.symbol_of(unit));
         let (weight, low, high) = (self.weights[symbol][lane], state.low[lane], state.high[lane]);
         let (potential, actual) = match self.skeleton.units[unit] {
-            Unit { curve: Curve::Relu, .. } if low >= 0.0 || high <= 0.0 => (0.0, 0.0),
+            Unit { curve: Curve::Relu, .. } if !state.is_unstable(lane) => {
+                return Blame { weight: weight as f32, ..Blame::default() };
+            }
             Unit { twin: Some(twin), .. } => (weight.abs() * twin.error, weight.abs() * twin.error),
             Unit { curve: Curve::Relu, .. } => {
                 let (z, chord) = (state.mean_argument[lane].clamp(low, high), state.chord[lane]);
                 (weight.abs() * chord * -low, weight.max(0.0) * (chord * (z - low) - z.max(0.0)))
             }
-            _ => (weight.abs() * self.skeleton.ranges[symbol].width(), 0.5 * weight.abs() * self.skeleton.ranges[symbol].width()),
+            _ => (
+                weight.abs() * self.skeleton.ranges[symbol].width(),
+                0.5 * weight.abs() * self.skeleton.ranges[symbol].width(),
+            ),
         };
-        Blame { weight: weight as f32, potential: potential as f32, actual: actual as f32 }
+        Blame { weight: weight as f32, is_unstable: true, potential: potential as f32, actual: actual as f32 }
     }
 }
 

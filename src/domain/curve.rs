@@ -15,7 +15,10 @@ pub enum Curve {
     /// `eᶻ` up to zero and its tangent beyond, so that it cannot overflow.
     CappedExp,
     /// The code of some value within `doubt` of the argument.
-    Round { quantizer: Quantizer, doubt: f64 },
+    Round {
+        quantizer: Quantizer,
+        doubt: f64,
+    },
 }
 
 impl Curve {
@@ -77,7 +80,9 @@ impl Curve {
         // The extremes lie at the ends, or where the curve has this slope.
         let turns = match self {
             Self::Relu => return Interval::new(0.0, at(z.low).hull(at(z.high)).high + gamma(4) * z.magnitude()),
-            Self::Round { quantizer, doubt } => return rounding_residual(quantizer, slope, z.widen(doubt)).widen(2.0 * slope * doubt),
+            Self::Round { quantizer, doubt } => {
+                return rounding_residual(quantizer, slope, z.widen(doubt)).widen(2.0 * slope * doubt);
+            }
             Self::Sigmoid => [-2.0, 2.0].map(|sign| sign * (0.5 / slope.sqrt()).max(1.0).acosh()),
             Self::Tanh => [-1.0, 1.0].map(|sign| sign * slope.sqrt().recip().max(1.0).acosh()),
             Self::Softplus => [(slope / (1.0 - slope)).ln(); 2],

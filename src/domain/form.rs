@@ -71,7 +71,8 @@ impl Plane {
     /// Its largest value on `part` of its box, `whole`.
     pub fn top_on(&self, whole: &[Interval], part: &[Interval]) -> f64 {
         let cuts = whole.iter().zip(part).map(|(whole, part)| (part.low - whole.low, whole.high - part.high));
-        let fall: f64 = self.slopes.iter().zip(cuts).map(|(&slope, (below, above))| (slope * above).max(-slope * below)).sum();
+        let fall: f64 =
+            self.slopes.iter().zip(cuts).map(|(&slope, (below, above))| (slope * above).max(-slope * below)).sum();
         add_up(self.top, -fall * (1.0 - gamma(self.slopes.len() + 4)))
     }
 }

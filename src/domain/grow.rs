@@ -12,15 +12,17 @@ use super::{
 use crate::numeric::{Interval, rounding::inflate};
 
 /// How hard to work on each neuron's bounds.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Effort {
     /// Steps of slope optimisation, or none for plain affine arithmetic.
     pub steps: Option<usize>,
+    /// The most multiply-adds to spend on one layer. Large layers get fewer steps.
+    pub work: f64,
     pub most_units: usize,
 }
 
 impl Effort {
-    pub const AFFINE: Self = Self { steps: None, most_units: usize::MAX };
+    pub const AFFINE: Self = Self { steps: None, work: 0.0, most_units: usize::MAX };
 }
 
 /// A neuron that may be nonlinear over the box.
@@ -49,9 +51,16 @@ impl Fate {
 
 impl Skeleton {
     /// Adds neurons that do not depend on one another.
-    pub(super) fn add_stage(&mut self, mut candidates: Vec<Candidate>, layer: usize, effort: Effort, budget: Budget) -> Result<Vec<Fate>, Halt> {
+    pub(super) fn add_stage(
+        &mut self,
+        mut candidates: Vec<Candidate>,
+        layer: usize,
+        effort: Effort,
+        budget: Budget,
+    ) -> Result<Vec<Fate>, Halt> {
         let mut planes: Vec<_> = candidates.iter_mut().map(|candidate| self.first_planes(candidate)).collect();
-        if let Some(steps) = effort.steps {
+        let sweeps = effort.work / (4 * candidates.len() * (self.work() + 8 * self.ranges.len()) + 1) as f64;
+        if let Some(steps) = effort.steps.map(|steps| steps.min(sweeps as usize)).filter(|&steps| steps > 0) {
             self.tighten(&mut candidates, &mut planes, steps, budget)?;
         }
         let twins = self.confirm_twins(&mut candidates, effort, budget)?;
@@ -66,7 +75,9 @@ impl Skeleton {
                 continue;
             }
             let slope = twin.map_or_else(|| curve.slope(bounds), |twin| self.twin_slope(twin));
-            let shared = twin.map_or(0.0, |Twin { unit, scale, error }| scale.abs() * self.ranges[self.symbol_of(unit)].magnitude() + error);
+            let shared = twin.map_or(0.0, |Twin { unit, scale, error }| {
+                scale.abs() * self.ranges[self.symbol_of(unit)].magnitude() + error
+            });
             let size = inflate(form.size(&self.ranges).max(bounds.magnitude()) + shared);
             fates.push(Fate { slope, constant: 0.0, symbol: Some(self.ranges.len() as u32) });
             self.units.push(Unit { curve, slope, bounds, slop: form.slop, size, layer, twin });
@@ -95,11 +106,18 @@ impl Skeleton {
     }
 
     /// Bounds the nearer end first, since that may show the neuron stable and spare the other.
-    fn tighten(&self, candidates: &mut [Candidate], planes: &mut [[Plane; 2]], steps: usize, budget: Budget) -> Result<(), Halt> {
+    fn tighten(
+        &self,
+        candidates: &mut [Candidate],
+        planes: &mut [[Plane; 2]],
+        steps: usize,
+        budget: Budget,
+    ) -> Result<(), Halt> {
         // Only the width that earlier units add can be won back.
         let is_loose = |candidate: &Candidate| {
             let terms = candidate.form.terms().filter(|&(symbol, _)| symbol > self.inputs());
-            terms.map(|(symbol, coefficient)| coefficient.abs() * self.ranges[symbol].width()).sum::<f64>() > 0.03 * candidate.bounds.width()
+            terms.map(|(symbol, coefficient)| coefficient.abs() * self.ranges[symbol].width()).sum::<f64>()
+                > super::tune("LOOSE", 0.03) * candidate.bounds.width()
         };
         let mut open: Vec<(usize, usize)> = (candidates.iter().enumerate())
             .filter(|(_, candidate)| candidate.bounds.is_finite() && is_loose(candidate))
@@ -107,10 +125,12 @@ impl Skeleton {
             .collect();
         for _ in 0..2 {
             open.retain(|&(index, _)| candidates[index].curve.as_line(candidates[index].bounds).is_none());
-            let queries: Vec<_> = open.iter().map(|&(index, side)| Query::new(&candidates[index].form, [1.0, -1.0][side])).collect();
+            let queries: Vec<_> =
+                open.iter().map(|&(index, side)| Query::new(&candidates[index].form, [1.0, -1.0][side])).collect();
             let found = self.planes_above(&queries, steps, budget)?;
             for ((index, side), plane) in open.iter_mut().zip(found) {
-                let bound = if *side == 0 { Interval::new(f64::NAN, plane.top) } else { Interval::new(-plane.top, f64::NAN) };
+                let bound =
+                    if *side == 0 { Interval::new(f64::NAN, plane.top) } else { Interval::new(-plane.top, f64::NAN) };
                 candidates[*index].bounds = candidates[*index].bounds.meet(bound);
                 if plane.top < planes[*index][*side].top {
                     planes[*index][*side] = plane;
@@ -123,10 +143,10 @@ impl Skeleton {
 
     /// A plane above each query, found on all threads.
     pub(super) fn planes_above(&self, queries: &[Query], steps: usize, budget: Budget) -> Result<Vec<Plane>, Halt> {
-        let tuning = Tuning { steps, first_rate: 0.6, last_rate: 0.15, is_detailed: false };
+        budget.check_numbers(12 * LANES * self.ranges.len() * rayon::current_num_threads().min(queries.len()))?;
         let batches = queries.par_chunks(LANES).with_min_len(100_000 / (self.work() + 1000)).map(|queries| {
             budget.check_time()?;
-            Ok(self.maximise(queries, tuning))
+            Ok(self.maximise(queries, Tuning::quick(steps)))
         });
         Ok(batches.collect::<Result<Vec<_>, Halt>>()?.into_iter().flatten().map(|answer| answer.plane).collect())
     }
@@ -150,7 +170,9 @@ impl Skeleton {
             }
             let mut coefficients = vec![0.0; count * symbols.len()];
             for (form, row) in rest.iter().zip(coefficients.chunks_mut(symbols.len())) {
-                places(&form.symbols, &symbols).zip(&form.coefficients).for_each(|(place, &coefficient)| row[place as usize] = coefficient);
+                places(&form.symbols, &symbols)
+                    .zip(&form.coefficients)
+                    .for_each(|(place, &coefficient)| row[place as usize] = coefficient);
             }
             let planes = planes.by_ref().take(if self.keeps_planes() { count } else { 0 }).collect();
             let units = (first_unit as u32..(first_unit + count) as u32).collect();

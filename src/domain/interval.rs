@@ -32,7 +32,10 @@ pub(super) fn apply(node: &Node, shape: Shape, [first, second]: [&[Interval]; 2]
     let pooled = |function: &dyn Fn(usize, &[Interval]) -> Interval| {
         let window = node.op.window().expect("a pool has a window");
         let value = |(pixel, channel): (usize, usize)| {
-            let cells: Vec<_> = window.reads(shape, output, pixel).map(|(_, source)| first[source * shape.channels + channel]).collect();
+            let cells: Vec<_> = window
+                .reads(shape, output, pixel)
+                .map(|(_, source)| first[source * shape.channels + channel])
+                .collect();
             function(pixel, &cells)
         };
         ndarray::indices((output.pixels(), output.channels)).into_iter().map(value).collect()
@@ -42,28 +45,37 @@ pub(super) fn apply(node: &Node, shape: Shape, [first, second]: [&[Interval]; 2]
         Op::Conv(conv) => scaled(&conv.scale, &convolve(&conv.filter, &[], [shape, output], first)),
         Op::Scale(scale) => scaled(scale, first),
         Op::Activation(activation) => each(&|x| activation.range(x)),
-        Op::MaxPool(_) => pooled(&|_, cells| cells.iter().fold(cells[0], |a, b| Interval::new(a.low.max(b.low), a.high.max(b.high)))),
+        Op::MaxPool(_) => {
+            pooled(&|_, cells| cells.iter().fold(cells[0], |a, b| Interval::new(a.low.max(b.low), a.high.max(b.high))))
+        }
         Op::AvgPool { window, count_padding } => pooled(&|pixel, cells| {
             let sum = cells.iter().fold(Interval::point(0.0), |sum, &cell| sum + cell);
             let divisor = window.divisor(shape, output, pixel, *count_padding) as f64;
             Interval::new((sum.low / divisor).next_down(), (sum.high / divisor).next_up())
         }),
         Op::Add => first.iter().zip(second).map(|(&a, &b)| a + b).collect(),
-        Op::Gather { sources, .. } => sources.iter().map(|source| source.map_or(Interval::point(0.0), |source| first[source as usize])).collect(),
+        Op::Gather { sources, .. } => {
+            sources.iter().map(|source| source.map_or(Interval::point(0.0), |source| first[source as usize])).collect()
+        }
         Op::Softmax => softmax(first),
         Op::Quantize(quantizer) => rising(&|x| quantizer.code(x as f32).into()),
         Op::Dequantize(quantizer) => rising(&|code| quantizer.value(code.clamp(-1e6, 1e6) as i32).into()),
         Op::IntConv(conv) => convolve_codes(conv, [shape, output], first),
         Op::IntPool(pool) => pooled(&|pixel, cells| {
             let divisor = pool.window.divisor(shape, output, pixel, pool.count_padding);
-            let end = |end: fn(&Interval) -> f64| pool.average(cells.iter().map(|cell| end(cell) as i32), divisor).into();
+            let end =
+                |end: fn(&Interval) -> f64| pool.average(cells.iter().map(|cell| end(cell) as i32), divisor).into();
             Interval::new(end(|cell| cell.low), end(|cell| cell.high))
         }),
         Op::Table(table) if table.arity() == 1 => each(&|x| {
             let codes = x.low.max(-128.0) as i32..=x.high.min(255.0) as i32;
             codes.fold(Interval::EMPTY, |range, code| range.hull(Interval::point(table.get(code.into(), 0.0))))
         }),
-        Op::Table(table) => first.iter().zip(second).map(|(a, b)| Interval::new(table.get(a.low, b.low), table.get(a.high, b.high))).collect(),
+        Op::Table(table) => first
+            .iter()
+            .zip(second)
+            .map(|(a, b)| Interval::new(table.get(a.low, b.low), table.get(a.high, b.high)))
+            .collect(),
     }
 }
 
@@ -71,7 +83,8 @@ pub(super) fn apply(node: &Node, shape: Shape, [first, second]: [&[Interval]; 2]
 pub fn softmax(logits: &[Interval]) -> Vec<Interval> {
     let probability = |(class, &own): (usize, &Interval)| {
         let others = logits.iter().enumerate().filter(|&(other, _)| other != class).map(|(_, &other)| other - own);
-        let (least, most) = others.fold((1.0, 1.0), |(least, most), excess| (least + excess.low.exp(), most + excess.high.exp()));
+        let (least, most) =
+            others.fold((1.0, 1.0), |(least, most), excess| (least + excess.low.exp(), most + excess.high.exp()));
         Interval::new(1.0 / most, 1.0 / least).widen(gamma(logits.len() + 20)).meet(Interval::new(0.0, 1.0))
     };
     logits.iter().enumerate().map(probability).collect()
@@ -87,18 +100,36 @@ fn scaled(scale: &Scale, values: &[Interval]) -> Vec<Interval> {
 }
 
 /// The convolution without its scale. `zeros`, if given, is taken from each output channel's weights.
-pub(super) fn convolve<T: Copy + Default + Into<f64>>(filter: &Filter<T>, zeros: &[i32], [input, output]: [Shape; 2], values: &[Interval]) -> Vec<Interval> {
+pub(super) fn convolve<T: Copy + Default + Into<f64>>(
+    filter: &Filter<T>,
+    zeros: &[i32],
+    [input, output]: [Shape; 2],
+    values: &[Interval],
+) -> Vec<Interval> {
     let share = gamma(filter.depth() * filter.window.taps() + 4);
     // Widening each input by its share of the rounding error makes the sums below rigorous.
     let balls: Vec<_> = values.iter().map(|x| (x.middle(), x.radius() + 2.0 * share * x.magnitude())).collect();
-    let zeros: Vec<f64> = (0..filter.outputs).map(|channel| zeros.get(channel).map_or(0.0, |&zero| zero.into())).collect();
+    let zeros: Vec<f64> =
+        (0..filter.outputs).map(|channel| zeros.get(channel).map_or(0.0, |&zero| zero.into())).collect();
     let mut out = Vec::with_capacity(output.len());
     for pixel in 0..output.pixels() {
         let (mut middles, mut radii) = (vec![0.0; filter.outputs], vec![0.0; filter.outputs]);
         for (tap, source) in filter.window.reads(input, output, pixel) {
-            add_balls(filter, tap, &zeros, &balls[source * input.channels..][..input.channels], &mut middles, &mut radii);
+            add_balls(
+                filter,
+                tap,
+                &zeros,
+                &balls[source * input.channels..][..input.channels],
+                &mut middles,
+                &mut radii,
+            );
         }
-        out.extend(middles.into_iter().zip(radii).map(|(middle, radius)| Interval::point(middle).widen(radius * (1.0 + share) + f64::MIN_POSITIVE)));
+        out.extend(
+            middles
+                .into_iter()
+                .zip(radii)
+                .map(|(middle, radius)| Interval::point(middle).widen(radius * (1.0 + share) + f64::MIN_POSITIVE)),
+        );
     }
     out
 }
@@ -119,14 +150,22 @@ fn convolve_codes(conv: &IntConv, [input, output]: [Shape; 2], codes: &[Interval
     let centred: Vec<_> = codes.iter().map(|&code| code - Interval::point(conv.input_zero.into())).collect();
     let mut sums = convolve(&conv.filter, &conv.weight_zero, [input, output], &centred);
     let highest: Vec<i16> = codes.iter().map(|code| code.high as i16).collect();
-    let is_hot: Vec<_> = highest.chunks(input.channels).map(|pixel| pixel.iter().any(|&code| code > SAFE_CODE)).collect();
+    let is_hot: Vec<_> =
+        highest.chunks(input.channels).map(|pixel| pixel.iter().any(|&code| code > SAFE_CODE)).collect();
     let (rule, mut out) = (&conv.requantize, Vec::with_capacity(sums.len()));
     for (pixel, sums) in sums.chunks_mut(output.channels).enumerate() {
         if conv.pairing != Pairing::None {
-            hot_pairs(conv, conv.filter.window.reads(input, output, pixel), &highest, &is_hot, |first, weights, pair| {
-                let pair = pair.map(|(index, padding)| index.map_or(Interval::point(padding.into()), |index| codes[index]));
-                add_saturation(&mut sums[first..], weights, pair);
-            });
+            hot_pairs(
+                conv,
+                conv.filter.window.reads(input, output, pixel),
+                &highest,
+                &is_hot,
+                |first, weights, pair| {
+                    let pair = pair
+                        .map(|(index, padding)| index.map_or(Interval::point(padding.into()), |index| codes[index]));
+                    add_saturation(&mut sums[first..], weights, pair);
+                },
+            );
         }
         let end = |end: fn(&Interval) -> f64| {
             let mut codes = vec![0.0; sums.len()];

@@ -82,7 +82,8 @@ impl Pass<'_> {
         nodes.iter().enumerate().for_each(|(id, node)| node.inputs.iter().for_each(|&input| last_reader[input] = id));
         let pairs_units = self.effort.steps.is_some() && !skeleton.units.is_empty() && skeleton.inputs() > 1;
         let mut walk = Walk { pass: self, matcher: pairs_units.then(|| Matcher::new(skeleton)), skeleton, held: 0 };
-        let mut layers = vec![Layer { field: patch::input_field(graph.input_shape(), self.indices), ..Layer::default() }];
+        let mut layers =
+            vec![Layer { field: patch::input_field(graph.input_shape(), self.indices), ..Layer::default() }];
         let mut errors = vec![0.0];
         let mut radii = (self.drift == Drift::PerNeuron).then(|| Radii::new(graph));
         for (id, node) in nodes.iter().enumerate().skip(1) {
@@ -90,7 +91,10 @@ impl Pass<'_> {
             let second = node.inputs.get(1).map(|&input| layers[input].field.clone());
             let source = &mut layers[node.inputs[0]];
             let first = if last_reader[node.inputs[0]] == id { std::mem::take(source) } else { source.clone() };
-            node.inputs.iter().filter(|&&input| last_reader[input] == id).for_each(|&input| layers[input] = Layer::default());
+            node.inputs
+                .iter()
+                .filter(|&&input| last_reader[input] == id)
+                .for_each(|&input| layers[input] = Layer::default());
             walk.held = 8 * layers.iter().map(|layer| numbers_in(&layer.field)).sum::<usize>();
             let carried: f64 = node.inputs.iter().map(|&input| errors[input]).sum();
             let layer = walk.apply(id, first, second, carried)?;
@@ -100,7 +104,10 @@ impl Pass<'_> {
             radii.iter_mut().for_each(|radii| radii.push(node, noise, errors[id]));
             layers.push(layer);
         }
-        let patch = layers.pop().and_then(|mut layer| layer.field.pop()?).unwrap_or_else(|| Patch::zeros(vec![0], graph.output_count()));
+        let patch = layers
+            .pop()
+            .and_then(|mut layer| layer.field.pop()?)
+            .unwrap_or_else(|| Patch::zeros(vec![0], graph.output_count()));
         let mut forms = patch.forms(self.trace.output(), 0.0, &skeleton.ranges);
         for (class, form) in forms.iter_mut().enumerate() {
             form.slop = inflate(form.slop + radii.as_ref().map_or(errors[graph.output()], |radii| radii.last()[class]));
@@ -116,7 +123,9 @@ impl<'a> Walk<'a> {
 
     /// Bounds the Euclidean length of the magnitudes of a field's forms.
     pub fn reach(&self, field: &Field) -> f64 {
-        inflate(field.iter().flatten().map(|patch| patch.spread(&self.skeleton.ranges).squared_reach()).sum::<f64>().sqrt())
+        inflate(
+            field.iter().flatten().map(|patch| patch.spread(&self.skeleton.ranges).squared_reach()).sum::<f64>().sqrt(),
+        )
     }
 
     /// `error` is the rounding error that the node's input carries.
@@ -146,7 +155,9 @@ impl<'a> Walk<'a> {
                 conv.relative_error(load.depth) * graph.gain(node).window_norm * load.reach
             }
             Op::Scale(scale) => {
-                field.iter_mut().enumerate().for_each(|(pixel, patch)| patch.iter_mut().for_each(|patch| patch.scale(scale.at(pixel, channels).0)));
+                field.iter_mut().enumerate().for_each(|(pixel, patch)| {
+                    patch.iter_mut().for_each(|patch| patch.scale(scale.at(pixel, channels).0))
+                });
                 (gamma(2) + scale.factor_error) * self.reach(&field)
             }
             Op::Dequantize(quantizer) => {
@@ -177,11 +188,17 @@ impl<'a> Walk<'a> {
                     let logits = patch.forms(self.pass.trace.values(node.inputs[0]), 0.0, &self.skeleton.ranges);
                     let forms = self.skeleton.softmax(&logits, &name, self.pass.effort, self.budget())?;
                     *patch = Patch::from_forms(&forms);
-                    patch.constants().iter_mut().zip(self.pass.trace.values(id)).for_each(|(constant, base)| *constant -= base);
+                    patch
+                        .constants()
+                        .iter_mut()
+                        .zip(self.pass.trace.values(id))
+                        .for_each(|(constant, base)| *constant -= base);
                     forms.iter().map(|form| form.slop + gamma(2) * (1.0 + form.coefficients[0].abs())).sum()
                 }
             },
-            Op::Input | Op::MaxPool(_) | Op::IntConv(_) | Op::IntPool(_) | Op::Table(_) => return Err(Halt::Unsupported),
+            Op::Input | Op::MaxPool(_) | Op::IntConv(_) | Op::IntPool(_) | Op::Table(_) => {
+                return Err(Halt::Unsupported);
+            }
         };
         Ok(Layer { field, known: Vec::new(), noise })
     }
@@ -189,7 +206,8 @@ impl<'a> Walk<'a> {
     /// Each pixel of an elementwise node that has a patch, with its input and output on the image.
     fn sites(&self, id: NodeId, field: &Field) -> impl Iterator<Item = (usize, &'a [f64], &'a [f64])> + use<'a> {
         let (trace, node) = (self.pass.trace, &self.pass.trace.graph().nodes()[id]);
-        let at = move |id: NodeId, pixel: usize| &trace.values(id)[pixel * node.shape.channels..][..node.shape.channels];
+        let at =
+            move |id: NodeId, pixel: usize| &trace.values(id)[pixel * node.shape.channels..][..node.shape.channels];
         let pixels: Vec<_> = (0..field.len()).filter(|&pixel| field[pixel].is_some()).collect();
         pixels.into_iter().map(move |pixel| (pixel, at(node.inputs[0], pixel), at(id, pixel)))
     }
@@ -202,23 +220,28 @@ impl<'a> Walk<'a> {
             Activation::Tanh => return self.follow(id, Curve::Tanh, field),
             Activation::RELU => return self.hinge(id, 0.0, field),
             Activation::LeakyRelu(slope) => (slope, vec![(0.0, 1.0 - slope)]),
-            Activation::Clip { low, high } => {
-                (f64::from(low.is_infinite()), [(low, 1.0), (high, -1.0)].into_iter().filter(|(knee, _)| knee.is_finite()).collect())
-            }
+            Activation::Clip { low, high } => (
+                f64::from(low.is_infinite()),
+                [(low, 1.0), (high, -1.0)].into_iter().filter(|(knee, _)| knee.is_finite()).collect(),
+            ),
         };
         let scaled = |mut field: Field, factor: f64| {
             field.iter_mut().flatten().for_each(|patch| patch.scale(&vec![factor; channels]));
             field
         };
-        let (reach, mut sum) = (self.reach(&field), Layer { field: scaled(field.clone(), straight), ..Layer::default() });
+        let (reach, mut sum) =
+            (self.reach(&field), Layer { field: scaled(field.clone(), straight), ..Layer::default() });
         for (knee, weight) in knees {
             let bent = self.hinge(id, knee, field.clone())?;
-            sum.noise += weight.abs() * bent.noise + gamma(4) * (weight.abs() * self.reach(&bent.field) + (1.0 + straight.abs()) * reach);
+            sum.noise += weight.abs() * bent.noise
+                + gamma(4) * (weight.abs() * self.reach(&bent.field) + (1.0 + straight.abs()) * reach);
             sum.field = patch::add(&sum.field, &scaled(bent.field, weight), channels);
             if let Activation::Clip { low, high } = activation
                 && knee == low
             {
-                let clipped = |range: &Interval| Interval::new(low, (*range + Interval::point(low)).high.min(high));
+                let clipped = |range: &Interval| {
+                    Interval::new(low, (range.times(1.0 + gamma(2)) + Interval::point(low)).high.min(high))
+                };
                 sum.known = bent.known.iter().map(|pixel| pixel.iter().map(clipped).collect()).collect();
             }
         }
@@ -240,8 +263,15 @@ impl<'a> Walk<'a> {
         self.bend_field(curve, bases, field)
     }
 
-    fn bend_field(&mut self, curve: Curve, bases: impl Iterator<Item = (usize, Vec<f64>, Vec<f64>)>, mut field: Field) -> Result<Layer, Halt> {
-        let site = |(pixel, after, before): (usize, _, _)| Some(Site { pixel, before, after, patch: field[pixel].take()?, known: Vec::new() });
+    fn bend_field(
+        &mut self,
+        curve: Curve,
+        bases: impl Iterator<Item = (usize, Vec<f64>, Vec<f64>)>,
+        mut field: Field,
+    ) -> Result<Layer, Halt> {
+        let site = |(pixel, after, before): (usize, _, _)| {
+            Some(Site { pixel, before, after, patch: field[pixel].take()?, known: Vec::new() })
+        };
         let mut sites: Vec<_> = bases.filter_map(site).collect();
         let noise = self.bend(curve, &mut sites)?;
         let mut known = vec![Vec::new(); field.len()];
@@ -293,7 +323,12 @@ impl<'a> Walk<'a> {
                 let (before, after) = (site.before[channel], site.after[channel]);
                 site.patch.coefficients[channel] += fate.slope * before + fate.constant - after;
                 // A ReLU rounds only where it may switch, and there its base is within its reach.
-                squares += if curve == Curve::Relu { reach[channel] } else { fate.slope * (reach[channel] + before.abs()) + fate.constant.abs() + after.abs() }.powi(2);
+                squares += if curve == Curve::Relu {
+                    reach[channel]
+                } else {
+                    fate.slope * (reach[channel] + before.abs()) + fate.constant.abs() + after.abs()
+                }
+                .powi(2);
                 if let Some(symbol) = fate.symbol {
                     site.patch.symbols.push(symbol);
                     site.patch.coefficients.extend((0..fates.len()).map(|column| f64::from(column == channel)));

@@ -174,12 +174,18 @@ pub(super) fn average(window: Window, count_padding: bool, shapes: [Shape; 2], f
     for pixel in readers(window, shapes, field) {
         let factors = vec![(window.divisor(input, output, pixel, count_padding) as f64).recip(); input.channels];
         let cells = window.reads(input, output, pixel).filter_map(|(_, source)| field[source].as_ref());
-        out[pixel] = Some(Patch::combine(&cells.map(|patch| (patch, &factors[..])).collect::<Vec<_>>(), input.channels));
+        out[pixel] =
+            Some(Patch::combine(&cells.map(|patch| (patch, &factors[..])).collect::<Vec<_>>(), input.channels));
     }
     out
 }
 
-pub(super) fn gather(sources: &[Option<u32>], [input, output]: [Shape; 2], field: &Field, budget: Budget) -> Result<Field, Halt> {
+pub(super) fn gather(
+    sources: &[Option<u32>],
+    [input, output]: [Shape; 2],
+    field: &Field,
+    budget: Budget,
+) -> Result<Field, Halt> {
     let mut numbers = 0;
     let pixel = |sources: &[Option<u32>]| {
         let origin = |(channel, source): (usize, &Option<u32>)| {
@@ -232,7 +238,13 @@ pub(super) struct Load {
     pub reach: f64,
 }
 
-pub(super) fn convolve(filter: &Filter<f32>, shapes: [Shape; 2], field: Field, ranges: &[Interval], budget: Budget) -> Result<(Field, Load), Halt> {
+pub(super) fn convolve(
+    filter: &Filter<f32>,
+    shapes: [Shape; 2],
+    field: Field,
+    ranges: &[Interval],
+    budget: Budget,
+) -> Result<(Field, Load), Halt> {
     let ([input, output], window) = (shapes, filter.window);
     budget.check_numbers(2 * numbers_in(&field))?;
     let pixels = readers(window, shapes, &field);

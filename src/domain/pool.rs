@@ -31,7 +31,9 @@ impl<'a> Contest<'a> {
     fn new(cells: Vec<Cell<'a>>, channels: usize) -> Self {
         let (mut leaders, mut rivals) = (Vec::with_capacity(channels), Vec::new());
         for channel in 0..channels {
-            let bounds = |cell: usize| cells[cell].bounds.get(channel).copied().unwrap_or(Interval::point(cells[cell].base[channel]));
+            let bounds = |cell: usize| {
+                cells[cell].bounds.get(channel).copied().unwrap_or(Interval::point(cells[cell].base[channel]))
+            };
             let key = |cell: usize| (bounds(cell).low, bounds(cell).high);
             let leader = (1..cells.len()).fold(0, |best, cell| if key(cell) > key(best) { cell } else { best });
             let able = (0..cells.len()).filter(|&cell| cell != leader && bounds(cell).high > bounds(leader).low);
@@ -44,7 +46,8 @@ impl<'a> Contest<'a> {
 
     /// How far each channel's rival of this round is above the maximum so far.
     fn challenge(&mut self, round: usize, pixel: usize) -> Option<Site> {
-        let chosen: Vec<_> = self.rivals.iter().filter(|rival| rival.0 == round).map(|&(_, channel, cell)| (channel, cell)).collect();
+        let chosen: Vec<_> =
+            self.rivals.iter().filter(|rival| rival.0 == round).map(|&(_, channel, cell)| (channel, cell)).collect();
         if chosen.is_empty() {
             return None;
         }
@@ -54,7 +57,13 @@ impl<'a> Contest<'a> {
             (before[channel], self.base[channel]) = (rival - self.base[channel], rival.max(self.base[channel]));
         }
         let patch = select(&self.cells, &chosen, Some(&self.patch), before.len());
-        Some(Site { pixel, after: before.iter().map(|value| value.max(0.0)).collect(), before, patch, known: Vec::new() })
+        Some(Site {
+            pixel,
+            after: before.iter().map(|value| value.max(0.0)).collect(),
+            before,
+            patch,
+            known: Vec::new(),
+        })
     }
 }
 
@@ -65,7 +74,9 @@ fn select(cells: &[Cell], chosen: &[(usize, usize)], less: Option<&Patch>, chann
         (factors[cell * channels + channel], factors[cells.len() * channels + channel]) = (1.0, -1.0);
     }
     let patches = cells.iter().map(|cell| cell.patch).chain([less]).zip(factors.chunks(channels));
-    let used = patches.filter_map(|(patch, factors)| Some((patch?, factors))).filter(|(_, factors)| factors.iter().any(|&factor| factor != 0.0));
+    let used = patches
+        .filter_map(|(patch, factors)| Some((patch?, factors)))
+        .filter(|(_, factors)| factors.iter().any(|&factor| factor != 0.0));
     Patch::combine(&used.collect::<Vec<_>>(), channels)
 }
 
@@ -76,25 +87,36 @@ impl Walk<'_> {
         let (shape, channels) = (graph.shape_before(node), node.shape.channels);
         let base = |id: NodeId, pixel: usize| &trace.values(id)[pixel * channels..][..channels];
         let (mut bounds, mut squares) = (vec![Vec::new(); shape.pixels()], 0.0);
-        for (pixel, patch) in input.field.iter().enumerate().filter_map(|(pixel, patch)| Some((pixel, patch.as_ref()?))) {
+        for (pixel, patch) in input.field.iter().enumerate().filter_map(|(pixel, patch)| Some((pixel, patch.as_ref()?)))
+        {
             let spread = patch.spread(&self.skeleton.ranges);
             squares += spread.squared_reach();
             let known = input.known.get(pixel).map_or(&[][..], |known| known);
             let ranges = base(node.inputs[0], pixel).iter().enumerate().map(|(channel, &base)| {
-                (Interval::point(base) + spread.range(channel)).meet(known.get(channel).copied().unwrap_or(Interval::ALL))
+                (Interval::point(base) + spread.range(channel))
+                    .meet(known.get(channel).copied().unwrap_or(Interval::ALL))
             });
             bounds[pixel] = ranges.collect();
         }
         let pixels = readers(window, [shape, node.shape], &input.field);
-        let cell = |(_, source): (usize, usize)| Cell { base: base(node.inputs[0], source), patch: input.field[source].as_ref(), bounds: &bounds[source] };
-        let contest = |&pixel: &usize| Contest::new(window.reads(shape, node.shape, pixel).map(cell).collect(), channels);
+        let cell = |(_, source): (usize, usize)| Cell {
+            base: base(node.inputs[0], source),
+            patch: input.field[source].as_ref(),
+            bounds: &bounds[source],
+        };
+        let contest =
+            |&pixel: &usize| Contest::new(window.reads(shape, node.shape, pixel).map(cell).collect(), channels);
         let mut contests: Vec<_> = pixels.iter().map(contest).collect();
         // Known bounds hold before the input's own noise, so trusting them can repeat that noise.
         let known_noise = if input.known.is_empty() { 0.0 } else { 4.0 * input.noise };
         let selection_noise = graph.gain(node).lipschitz * (known_noise + gamma(4) * squares.sqrt());
         let (mut noise, ones) = (selection_noise, vec![1.0; channels]);
         for round in 0.. {
-            let mut sites: Vec<_> = contests.iter_mut().enumerate().filter_map(|(index, contest)| contest.challenge(round, index)).collect();
+            let mut sites: Vec<_> = contests
+                .iter_mut()
+                .enumerate()
+                .filter_map(|(index, contest)| contest.challenge(round, index))
+                .collect();
             if sites.is_empty() {
                 break;
             }

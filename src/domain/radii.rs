@@ -26,9 +26,13 @@ impl<'a> Radii<'a> {
         let errors = |side: usize| -> Vec<_> {
             self.layers[node.inputs[side]].iter().map(|&radius| Interval::new(-radius, radius)).collect()
         };
-        let times = |errors: Vec<Interval>, factors: &[f64]| errors.iter().zip(factors.iter().cycle()).map(|(error, &factor)| error.times(factor)).collect();
+        let times = |errors: Vec<Interval>, factors: &[f64]| {
+            errors.iter().zip(factors.iter().cycle()).map(|(error, &factor)| error.times(factor)).collect()
+        };
         let carried: Vec<Interval> = match &node.op {
-            Op::Conv(conv) => times(interval::convolve(&conv.filter, &[], [shape, node.shape], &errors(0)), &conv.scale.factor),
+            Op::Conv(conv) => {
+                times(interval::convolve(&conv.filter, &[], [shape, node.shape], &errors(0)), &conv.scale.factor)
+            }
             Op::Scale(scale) => times(errors(0), &scale.factor),
             Op::Activation(_) | Op::Dequantize(_) => times(errors(0), &[self.graph.gain(node).lipschitz]),
             Op::MaxPool(_) | Op::AvgPool { .. } | Op::Add | Op::Gather { .. } => {

@@ -21,18 +21,26 @@ struct Substitution {
 
 impl Substitution {
     /// Rewrites forms that share their old symbols, given as rows of coefficients.
-    fn apply(&self, symbols: &[u32], coefficients: &[f64], slops: impl Iterator<Item = f64>, known: usize) -> Vec<Form> {
+    fn apply(
+        &self,
+        symbols: &[u32],
+        coefficients: &[f64],
+        slops: impl Iterator<Item = f64>,
+        known: usize,
+    ) -> Vec<Form> {
         let first = symbols.iter().map(|&symbol| self.firsts[symbol as usize]).min().unwrap_or(known).min(known);
         let new_symbols: Arc<[u32]> = (0..=self.inputs).chain(first..known).map(|symbol| symbol as u32).collect();
         let targets: Vec<u32> = (0..(coefficients.len() / symbols.len()) as u32).collect();
         let mut out = vec![0.0; targets.len() * new_symbols.len()];
         for (from, to, width) in [(0, 0, 1 + self.inputs), (first, 1 + self.inputs, known - first)] {
             let right = Rows { data: &self.rows[from..], stride: self.stride, chosen: symbols };
-            Product { left: coefficients, left_steps: (symbols.len(), 1), right, targets: &targets, width }.add_to(&mut out[to..], new_symbols.len());
+            Product { left: coefficients, left_steps: (symbols.len(), 1), right, targets: &targets, width }
+                .add_to(&mut out[to..], new_symbols.len());
         }
         let rows = out.chunks(new_symbols.len()).zip(coefficients.chunks(symbols.len())).zip(slops);
         rows.map(|((new, old), slop)| {
-            let doubt: f64 = old.iter().zip(symbols).map(|(weight, &symbol)| weight.abs() * self.doubts[symbol as usize]).sum();
+            let doubt: f64 =
+                old.iter().zip(symbols).map(|(weight, &symbol)| weight.abs() * self.doubts[symbol as usize]).sum();
             Form { symbols: new_symbols.clone(), coefficients: new.into(), slop: inflate(slop + doubt) }
         })
         .collect()
@@ -40,13 +48,25 @@ impl Substitution {
 }
 
 impl Skeleton {
-    /// Also gives the new index of each unit that remains one.
-    pub fn restrict(&self, part: &[Interval], effort: Effort, budget: Budget) -> Result<(Self, Vec<Option<usize>>), Halt> {
+    /// Bounds on each unit's argument over part of the box.
+    pub fn bounds_on(&self, part: &[Interval]) -> Vec<Interval> {
         let mut bounds: Vec<_> = self.units.iter().map(|unit| unit.bounds).collect();
         for (bounds, [above, below]) in bounds.iter_mut().zip(self.planes()) {
             *bounds = bounds.meet(Interval::new(-below.top_on(&self.region, part), above.top_on(&self.region, part)));
         }
-        let remaining = self.units.iter().zip(&bounds).filter(|&(unit, &bounds)| unit.curve.as_line(bounds).is_none()).count();
+        bounds
+    }
+
+    /// Also gives the new index of each unit that remains one.
+    pub fn restrict(
+        &self,
+        part: &[Interval],
+        effort: Effort,
+        budget: Budget,
+    ) -> Result<(Self, Vec<Option<usize>>), Halt> {
+        let bounds = self.bounds_on(part);
+        let remaining =
+            self.units.iter().zip(&bounds).filter(|&(unit, &bounds)| unit.curve.as_line(bounds).is_none()).count();
         let (stride, share) = (self.symbol_of(remaining), gamma(self.ranges.len() + 8));
         budget.check_numbers(2 * self.ranges.len() * stride)?;
         let mut child = Self { layers: self.layers.clone(), ..Self::new(self.centre.clone(), part.into()) };
@@ -68,10 +88,11 @@ impl Skeleton {
                     substitution.apply(&block.symbols, &block.coefficients, slops, child.ranges.len())
                 })
                 .collect();
-            let candidates = forms.iter().zip(&self.units[first..]).zip(&bounds[first..]).map(|((form, unit), &bounds)| {
-                let partner = unit.twin.and_then(|twin| Some((moved[twin.unit]?, twin.scale)));
-                Candidate { form: form.clone(), curve: unit.curve, bounds, partner }
-            });
+            let candidates =
+                forms.iter().zip(&self.units[first..]).zip(&bounds[first..]).map(|((form, unit), &bounds)| {
+                    let partner = unit.twin.and_then(|twin| Some((moved[twin.unit]?, twin.scale)));
+                    Candidate { form: form.clone(), curve: unit.curve, bounds, partner }
+                });
             let fates = child.add_stage(candidates.collect(), self.units[first].layer, effort, budget)?;
             for (unit, (form, fate)) in (first..).zip(forms.iter().zip(fates)) {
                 let change = fate.slope - self.units[unit].slope;
@@ -81,13 +102,17 @@ impl Skeleton {
                 let symbol = fate.symbol.map(|symbol| symbol as usize);
                 symbol.into_iter().for_each(|symbol| row[symbol] = 1.0);
                 let own_size = fate.constant.abs() + symbol.map_or(0.0, |symbol| child.ranges[symbol].magnitude());
-                substitution.doubts.push(change.abs() * (form.slop + share * form.size(&child.ranges)) + share * own_size);
+                substitution
+                    .doubts
+                    .push(change.abs() * (form.slop + share * form.size(&child.ranges)) + share * own_size);
                 let inherited = form.symbols.get(1 + self.inputs()).map(|&symbol| symbol as usize);
                 substitution.firsts.push(inherited.or(symbol).unwrap_or(usize::MAX));
                 moved.push(symbol.map(|symbol| symbol - child.symbol_of(0)));
             }
         }
-        let rewrite = |form: &Form| substitution.apply(&form.symbols, &form.coefficients, [form.slop].into_iter(), child.ranges.len());
+        let rewrite = |form: &Form| {
+            substitution.apply(&form.symbols, &form.coefficients, [form.slop].into_iter(), child.ranges.len())
+        };
         child.outputs = self.outputs.iter().flat_map(rewrite).collect();
         Ok((child, moved))
     }

@@ -23,10 +23,19 @@ struct Band {
 }
 
 /// For each output, forms below and above it. `frame` gives the free inputs and has no units.
-pub fn bound(graph: &Graph, image: &[f32], indices: &[usize], frame: &Skeleton, budget: Budget) -> Result<Vec<[Form; 2]>, Halt> {
+pub fn bound(
+    graph: &Graph,
+    image: &[f32],
+    indices: &[usize],
+    frame: &Skeleton,
+    budget: Budget,
+) -> Result<Vec<[Form; 2]>, Halt> {
     let (shape, ranges) = (graph.input_shape(), &frame.ranges[..]);
     let mut pixels = vec![Interval::ALL; image.len()];
-    image.iter().enumerate().for_each(|(planar, &value)| pixels[shape.stored_index(planar)] = Interval::point(value.into()));
+    image
+        .iter()
+        .enumerate()
+        .for_each(|(planar, &value)| pixels[shape.stored_index(planar)] = Interval::point(value.into()));
     let mut input = Band::constant(&pixels, shape);
     input.mean = patch::add(&input.mean, &patch::input_field(shape, indices), shape.channels);
     let (nodes, mut layers) = (graph.nodes(), vec![input]);
@@ -36,13 +45,18 @@ pub fn bound(graph: &Graph, image: &[f32], indices: &[usize], frame: &Skeleton, 
         budget.check_numbers(4 * held)?;
         let inputs = node.inputs.iter().map(|&input| layers[input].clone()).collect();
         layers.push(apply(node, graph.shape_before(node), inputs, ranges, budget.less(24 * held))?);
-        for &input in node.inputs.iter().filter(|input| !nodes[id + 1..].iter().any(|later| later.inputs.contains(input))) {
+        for &input in
+            node.inputs.iter().filter(|input| !nodes[id + 1..].iter().any(|later| later.inputs.contains(input)))
+        {
             layers[input] = Band::default();
         }
     }
     let Band { mean, half } = layers.pop().unwrap_or_default();
-    let forms = |field: Field| field[0].as_ref().map(|patch| patch.forms(&vec![0.0; graph.output_count()], 0.0, ranges)).unwrap_or_default();
-    let ends = |(mean, half): (Form, Form)| [-1.0, 1.0].map(|sign| Form::combine(&[(1.0, &mean), (sign, &half)], ranges));
+    let forms = |field: Field| {
+        field[0].as_ref().map(|patch| patch.forms(&vec![0.0; graph.output_count()], 0.0, ranges)).unwrap_or_default()
+    };
+    let ends =
+        |(mean, half): (Form, Form)| [-1.0, 1.0].map(|sign| Form::combine(&[(1.0, &mean), (sign, &half)], ranges));
     Ok(forms(mean).into_iter().zip(forms(half)).map(ends).collect())
 }
 
@@ -63,9 +77,13 @@ fn apply(node: &Node, shape: Shape, mut inputs: Vec<Band>, ranges: &[Interval], 
             Band { mean, half }.filled(channels).scaled(&conv.scale)
         }
         Op::Scale(scale) => band.scaled(scale),
-        Op::Add => Band { mean: patch::add(&band.mean, &inputs[0].mean, channels), half: patch::add(&band.half, &inputs[0].half, channels) },
+        Op::Add => Band {
+            mean: patch::add(&band.mean, &inputs[0].mean, channels),
+            half: patch::add(&band.half, &inputs[0].half, channels),
+        },
         &Op::AvgPool { window, count_padding } => {
-            let [mean, half] = [band.mean, band.half].map(|field| patch::average(window, count_padding, shapes, &field));
+            let [mean, half] =
+                [band.mean, band.half].map(|field| patch::average(window, count_padding, shapes, &field));
             Band { mean, half }
         }
         Op::Gather { sources, .. } => band.gathered(sources, shapes, budget)?,
@@ -76,21 +94,39 @@ fn apply(node: &Node, shape: Shape, mut inputs: Vec<Band>, ranges: &[Interval], 
             let mut pooled = interval::apply(node, shape, [&bounds, &bounds]);
             let winner = |(pixel, channel): (usize, usize)| {
                 let cells = || window.reads(shape, node.shape, pixel).map(|(_, source)| source * channels + channel);
-                cells().find(|&cell| cells().all(|other| other == cell || bounds[other].high <= bounds[cell].low)).map(|cell| cell as u32)
+                cells()
+                    .find(|&cell| cells().all(|other| other == cell || bounds[other].high <= bounds[cell].low))
+                    .map(|cell| cell as u32)
             };
             let winners: Vec<_> = ndarray::indices((node.shape.pixels(), channels)).into_iter().map(winner).collect();
-            pooled.iter_mut().zip(&winners).filter(|(_, winner)| winner.is_some()).for_each(|(range, _)| *range = Interval::point(0.0));
+            pooled
+                .iter_mut()
+                .zip(&winners)
+                .filter(|(_, winner)| winner.is_some())
+                .for_each(|(range, _)| *range = Interval::point(0.0));
             let (kept, rest) = (band.gathered(&winners, shapes, budget)?, Band::constant(&pooled, node.shape));
-            Band { mean: patch::add(&kept.mean, &rest.mean, channels), half: patch::add(&kept.half, &rest.half, channels) }
+            Band {
+                mean: patch::add(&kept.mean, &rest.mean, channels),
+                half: patch::add(&kept.half, &rest.half, channels),
+            }
         }
-        Op::Input | Op::Softmax | Op::Quantize(_) | Op::Dequantize(_) | Op::IntConv(_) | Op::IntPool(_) | Op::Table(_) => {
+        Op::Input
+        | Op::Softmax
+        | Op::Quantize(_)
+        | Op::Dequantize(_)
+        | Op::IntConv(_)
+        | Op::IntPool(_)
+        | Op::Table(_) => {
             // Codes are whole, so the padding can come off again.
             let takes_codes = !matches!(node.op, Op::Softmax | Op::Quantize(_));
             let bounds = |band: &Band| -> Vec<_> {
                 let whole = |range: Interval| Interval::new(range.low.ceil().max(-1e6), range.high.floor().min(1e6));
                 band.bounds(ranges).into_iter().map(|range| if takes_codes { whole(range) } else { range }).collect()
             };
-            Band::constant(&interval::apply(node, shape, [&bounds(&band), &bounds(inputs.first().unwrap_or(&band))]), node.shape)
+            Band::constant(
+                &interval::apply(node, shape, [&bounds(&band), &bounds(inputs.first().unwrap_or(&band))]),
+                node.shape,
+            )
         }
     })
 }
@@ -98,7 +134,9 @@ fn apply(node: &Node, shape: Shape, mut inputs: Vec<Band>, ranges: &[Interval], 
 impl Band {
     fn constant(values: &[Interval], shape: Shape) -> Self {
         let field = |part: fn(Interval) -> f64| {
-            let patch = |pixel: &[Interval]| Some(Patch { symbols: vec![0], coefficients: pixel.iter().map(|&value| part(value)).collect() });
+            let patch = |pixel: &[Interval]| {
+                Some(Patch { symbols: vec![0], coefficients: pixel.iter().map(|&value| part(value)).collect() })
+            };
             values.chunks(shape.channels).map(patch).collect()
         };
         Self { mean: field(Interval::middle), half: field(Interval::radius) }
@@ -106,7 +144,10 @@ impl Band {
 
     /// Gives zeros to the pixels that read nothing.
     fn filled(mut self, channels: usize) -> Self {
-        self.mean.iter_mut().chain(&mut self.half).for_each(|patch| _ = patch.get_or_insert_with(|| Patch::zeros(vec![0], channels)));
+        self.mean
+            .iter_mut()
+            .chain(&mut self.half)
+            .for_each(|patch| _ = patch.get_or_insert_with(|| Patch::zeros(vec![0], channels)));
         self
     }
 
@@ -117,12 +158,20 @@ impl Band {
     fn pad(&mut self, share: f64, ranges: &[Interval]) {
         for (mean, half) in self.pixels() {
             let reaches = mean.spread(ranges).reach.into_iter().zip(half.spread(ranges).reach);
-            half.constants().iter_mut().zip(reaches).for_each(|(constant, (a, b))| *constant += inflate(share * (a + b)));
+            half.constants()
+                .iter_mut()
+                .zip(reaches)
+                .for_each(|(constant, (a, b))| *constant += inflate(share * (a + b)));
         }
     }
 
     fn bounds(&self, ranges: &[Interval]) -> Vec<Interval> {
-        self.mean.iter().flatten().zip(self.half.iter().flatten()).flat_map(|(mean, half)| pixel_bounds(mean, half, ranges)).collect()
+        self.mean
+            .iter()
+            .flatten()
+            .zip(self.half.iter().flatten())
+            .flat_map(|(mean, half)| pixel_bounds(mean, half, ranges))
+            .collect()
     }
 
     fn gathered(self, sources: &[Option<u32>], shapes: [Shape; 2], budget: Budget) -> Result<Self, Halt> {
@@ -147,12 +196,21 @@ impl Band {
             let (bounds, channels) = (pixel_bounds(mean, half, ranges), mean.channels());
             let lines: Vec<_> = bounds.iter().map(|&z| Lines::new(activation, z)).collect();
             // Each new function is a multiple of the old one on its side, or on the other if it falls.
-            let factors = |part: fn(f64, f64) -> f64| lines.iter().map(|lines| part(lines.upper.0, lines.lower.0)).collect::<Vec<_>>();
-            let mut new_mean = Patch::combine(&[(mean, &factors(|u, l| (u + l) / 2.0)), (half, &factors(|u, l| (u.abs() - l.abs()) / 2.0))], channels);
-            let mut new_half = Patch::combine(&[(mean, &factors(|u, l| (u - l) / 2.0)), (half, &factors(|u, l| (u.abs() + l.abs()) / 2.0))], channels);
+            let factors = |part: fn(f64, f64) -> f64| {
+                lines.iter().map(|lines| part(lines.upper.0, lines.lower.0)).collect::<Vec<_>>()
+            };
+            let mut new_mean = Patch::combine(
+                &[(mean, &factors(|u, l| (u + l) / 2.0)), (half, &factors(|u, l| (u.abs() - l.abs()) / 2.0))],
+                channels,
+            );
+            let mut new_half = Patch::combine(
+                &[(mean, &factors(|u, l| (u - l) / 2.0)), (half, &factors(|u, l| (u.abs() + l.abs()) / 2.0))],
+                channels,
+            );
             for ((mean, half), lines) in new_mean.constants().iter_mut().zip(new_half.constants()).zip(&lines) {
                 let offsets = Interval::new(lines.lower.1, lines.upper.1);
-                (*mean, *half) = (*mean + offsets.middle(), *half + offsets.radius() + inflate(gamma(8) * offsets.magnitude()));
+                (*mean, *half) =
+                    (*mean + offsets.middle(), *half + offsets.radius() + inflate(gamma(8) * offsets.magnitude()));
             }
             (*mean, *half) = (new_mean, new_half);
         }
@@ -164,7 +222,8 @@ impl Band {
 
 fn pixel_bounds(mean: &Patch, half: &Patch, ranges: &[Interval]) -> Vec<Interval> {
     let (channels, ones) = (mean.channels(), vec![1.0; mean.channels()]);
-    let [lower, upper] = [-1.0, 1.0].map(|sign| Patch::combine(&[(mean, &ones), (half, &vec![sign; channels])], channels).spread(ranges));
+    let [lower, upper] = [-1.0, 1.0]
+        .map(|sign| Patch::combine(&[(mean, &ones), (half, &vec![sign; channels])], channels).spread(ranges));
     (0..channels).map(|channel| Interval::new(lower.range(channel).low, upper.range(channel).high)).collect()
 }
 
@@ -176,14 +235,17 @@ struct Lines {
 
 impl Lines {
     fn new(activation: Activation, z: Interval) -> Self {
-        let parallel = |slope: f64, offsets: Interval| Self { lower: (slope, offsets.low), upper: (slope, offsets.high) };
+        let parallel =
+            |slope: f64, offsets: Interval| Self { lower: (slope, offsets.low), upper: (slope, offsets.high) };
         let along = |curve: Curve| parallel(curve.slope(z), curve.residual(curve.slope(z), z));
         match activation {
             _ if !z.is_finite() => parallel(0.0, activation.range(z)),
             Activation::Sigmoid => along(Curve::Sigmoid),
             Activation::Tanh => along(Curve::Tanh),
             Activation::Clip { low, high } if low <= z.low && z.high <= high => parallel(1.0, Interval::point(0.0)),
-            Activation::Clip { low: 0.0, high } if z.low < 0.0 && 0.0 < z.high && z.high <= high => Self { lower: (0.0, 0.0), ..along(Curve::Relu) },
+            Activation::Clip { low: 0.0, high } if z.low < 0.0 && 0.0 < z.high && z.high <= high => {
+                Self { lower: (0.0, 0.0), ..along(Curve::Relu) }
+            }
             Activation::LeakyRelu(_) if z.low >= 0.0 => parallel(1.0, Interval::point(0.0)),
             Activation::LeakyRelu(slope) => {
                 let rise = Interval::new(0.0, z.high.max(0.0));

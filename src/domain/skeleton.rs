@@ -80,15 +80,27 @@ impl Block {
     pub fn forward(&self, values: &[Lanes], arguments: &mut [Lanes]) {
         arguments[self.unit_range()].fill([0.0; LANES]);
         let right = Rows { data: values.as_flattened(), stride: LANES, chosen: &self.symbols };
-        Product { left: &self.coefficients, left_steps: (self.symbols.len(), 1), right, targets: &self.units, width: LANES }
-            .add_to(arguments.as_flattened_mut(), LANES);
+        Product {
+            left: &self.coefficients,
+            left_steps: (self.symbols.len(), 1),
+            right,
+            targets: &self.units,
+            width: LANES,
+        }
+        .add_to(arguments.as_flattened_mut(), LANES);
     }
 
     /// Adds each unit's form, times its multiplier, to the weights of the symbols.
     pub fn backward(&self, multipliers: &[Lanes], weights: &mut [Lanes]) {
         let right = Rows { data: multipliers.as_flattened(), stride: LANES, chosen: &self.units };
-        Product { left: &self.coefficients, left_steps: (1, self.symbols.len()), right, targets: &self.symbols, width: LANES }
-            .add_to(weights.as_flattened_mut(), LANES);
+        Product {
+            left: &self.coefficients,
+            left_steps: (1, self.symbols.len()),
+            right,
+            targets: &self.symbols,
+            width: LANES,
+        }
+        .add_to(weights.as_flattened_mut(), LANES);
     }
 }
 
@@ -103,7 +115,8 @@ impl Evaluation {
     pub fn of(&self, form: &Form) -> Lanes {
         let mut sums = [0.0; LANES];
         let right = Rows { data: self.values.as_flattened(), stride: LANES, chosen: &form.symbols };
-        Product { left: &form.coefficients, left_steps: (0, 1), right, targets: &[0], width: LANES }.add_to(&mut sums, 0);
+        Product { left: &form.coefficients, left_steps: (0, 1), right, targets: &[0], width: LANES }
+            .add_to(&mut sums, 0);
         sums
     }
 }
@@ -112,7 +125,16 @@ impl Skeleton {
     pub fn new(centre: Vec<f64>, region: Vec<Interval>) -> Self {
         let offsets = region.iter().zip(&centre).map(|(&range, &centre)| range - Interval::point(centre));
         let ranges = [Interval::point(1.0)].into_iter().chain(offsets).collect();
-        Self { centre, region, ranges, units: Vec::new(), layers: Vec::new(), outputs: Vec::new(), blocks: Vec::new(), stages: Vec::new() }
+        Self {
+            centre,
+            region,
+            ranges,
+            units: Vec::new(),
+            layers: Vec::new(),
+            outputs: Vec::new(),
+            blocks: Vec::new(),
+            stages: Vec::new(),
+        }
     }
 
     pub fn inputs(&self) -> usize {
@@ -155,7 +177,8 @@ impl Skeleton {
     /// Runs the skeleton on points, given as a row of lanes for each input.
     pub fn evaluate(&self, points: &[Lanes]) -> Evaluation {
         let offsets = points.iter().zip(&self.centre).map(|(lanes, centre)| lanes.map(|value| value - centre));
-        let mut evaluation = Evaluation { values: [[1.0; LANES]].into_iter().chain(offsets).collect(), arguments: Vec::new() };
+        let mut evaluation =
+            Evaluation { values: [[1.0; LANES]].into_iter().chain(offsets).collect(), arguments: Vec::new() };
         self.extend(&mut evaluation);
         evaluation
     }
@@ -183,7 +206,8 @@ impl Skeleton {
         for block in self.blocks.iter().rev() {
             for unit in block.unit_range() {
                 let (Unit { curve, slope, .. }, weight) = (self.units[unit], weights[self.symbol_of(unit)]);
-                multipliers[unit] = std::array::from_fn(|lane| weight[lane] * (curve.derivative(at.arguments[unit][lane]) - slope));
+                multipliers[unit] =
+                    std::array::from_fn(|lane| weight[lane] * (curve.derivative(at.arguments[unit][lane]) - slope));
             }
             block.backward(&multipliers, &mut weights);
         }

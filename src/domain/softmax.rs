@@ -17,15 +17,30 @@ impl Skeleton {
             let (slope, symbol) = (fate.0, &fate.1);
             total = Form::combine(&[(1.0, &total), (-slope, &total), (slope, logit), (1.0, symbol)], &self.ranges);
         }
-        let logs: Vec<_> = logits.iter().map(|logit| Form::combine(&[(1.0, logit), (-1.0, &total)], &self.ranges)).collect();
+        let logs: Vec<_> =
+            logits.iter().map(|logit| Form::combine(&[(1.0, logit), (-1.0, &total)], &self.ranges)).collect();
         let fates = self.apply(Curve::CappedExp, &logs, Interval::new(f64::NEG_INFINITY, 0.0), effort, budget)?;
-        Ok(logs.iter().zip(fates).map(|(log, (slope, symbol))| Form::combine(&[(slope, log), (1.0, &symbol)], &self.ranges)).collect())
+        Ok(logs
+            .iter()
+            .zip(fates)
+            .map(|(log, (slope, symbol))| Form::combine(&[(slope, log), (1.0, &symbol)], &self.ranges))
+            .collect())
     }
 
     /// Gives each result as a slope on its argument, and a symbol to add.
-    fn apply(&mut self, curve: Curve, arguments: &[Form], bounds: Interval, effort: Effort, budget: Budget) -> Result<Vec<(f64, Form)>, Halt> {
+    fn apply(
+        &mut self,
+        curve: Curve,
+        arguments: &[Form],
+        bounds: Interval,
+        effort: Effort,
+        budget: Budget,
+    ) -> Result<Vec<(f64, Form)>, Halt> {
         let candidates = arguments.iter().map(|form| Candidate { form: form.clone(), curve, bounds, partner: None });
         let fates = self.add_stage(candidates.collect(), self.layers.len() - 1, effort, budget)?;
-        Ok(fates.into_iter().map(|fate| (fate.slope, Form::symbol(fate.symbol.expect("a smooth curve is never a line")))).collect())
+        Ok(fates
+            .into_iter()
+            .map(|fate| (fate.slope, Form::symbol(fate.symbol.expect("a smooth curve is never a line"))))
+            .collect())
     }
 }

@@ -64,18 +64,25 @@ impl Skeleton {
 
     /// Bounds each candidate's distance from its partner, which may tighten its own bounds, and
     /// keeps the pairs that are close enough to help.
-    pub(super) fn confirm_twins(&self, candidates: &mut [Candidate], effort: Effort, budget: Budget) -> Result<Vec<Option<Twin>>, Halt> {
+    pub(super) fn confirm_twins(
+        &self,
+        candidates: &mut [Candidate],
+        effort: Effort,
+        budget: Budget,
+    ) -> Result<Vec<Option<Twin>>, Halt> {
         let mut twins = vec![None; candidates.len()];
         let pairs: Vec<_> = (candidates.iter().enumerate())
             .filter(|(_, candidate)| candidate.curve.as_line(candidate.bounds).is_none())
             .filter_map(|(index, candidate)| {
                 let (unit, scale) = candidate.partner?;
                 let (symbols, coefficients) = self.argument(unit);
-                let partner = Form { symbols: symbols.into(), coefficients: coefficients.into(), slop: self.units[unit].slop };
+                let partner =
+                    Form { symbols: symbols.into(), coefficients: coefficients.into(), slop: self.units[unit].slop };
                 Some((index, unit, scale, Form::combine(&[(1.0, &candidate.form), (-scale, &partner)], &self.ranges)))
             })
             .collect();
-        let queries: Vec<_> = pairs.iter().flat_map(|(.., distance)| [1.0, -1.0].map(|sign| Query::new(distance, sign))).collect();
+        let queries: Vec<_> =
+            pairs.iter().flat_map(|(.., distance)| [1.0, -1.0].map(|sign| Query::new(distance, sign))).collect();
         let planes = self.planes_above(&queries, effort.steps.unwrap_or(0), budget)?;
         for (&(index, unit, scale, _), ends) in pairs.iter().zip(planes.chunks(2)) {
             let (candidate, distance) = (&mut candidates[index], Interval::new(-ends[1].top, ends[0].top));

@@ -53,7 +53,8 @@ impl Convolution<'_> {
         for (slot, &pixel) in pixels.iter().enumerate() {
             let (mut depth, mut squares) = (0, f64::MIN_POSITIVE);
             for (tap, source) in filter.window.reads(shape, output, pixel) {
-                let (start, end, square) = nonzero.list(source, &self.input[source * shape.channels..][..shape.channels]);
+                let (start, end, square) =
+                    nonzero.list(source, &self.input[source * shape.channels..][..shape.channels]);
                 work[tap].push((slot, start, end));
                 (depth, squares) = (depth.max(end - start), squares + square);
             }
@@ -71,7 +72,9 @@ impl Convolution<'_> {
                 let first = slot * filter.outputs;
                 match self.precision {
                     Precision::Plain => filter.add_product(tap, channels, values, &[slot as u32], out),
-                    Precision::Compensated => add_compensated(filter, tap, channels, values, &mut out[first..], &mut lost[first..]),
+                    Precision::Compensated => {
+                        add_compensated(filter, tap, channels, values, &mut out[first..], &mut lost[first..])
+                    }
                 }
             }
         }

@@ -38,7 +38,9 @@ impl Step<'_> {
     fn add_back(&self, from: &[f32], to: &mut [f32]) {
         let (shape, output) = (self.shape, self.node.shape);
         let (inputs, outputs) = (self.trace.values(self.node.inputs[self.side]), self.outputs);
-        let scaled = |slope: &dyn Fn(usize) -> f64| from.iter().enumerate().map(|(index, &g)| g * slope(index) as f32).collect::<Vec<_>>();
+        let scaled = |slope: &dyn Fn(usize) -> f64| {
+            from.iter().enumerate().map(|(index, &g)| g * slope(index) as f32).collect::<Vec<_>>()
+        };
         let slope: &dyn Fn(usize) -> f64 = match &self.node.op {
             Op::Conv(conv) => {
                 let from = scaled(&|index| conv.scale.factor[index % output.channels]);
@@ -48,17 +50,28 @@ impl Step<'_> {
                 let rule = &conv.requantize;
                 let from = scaled(&|index| {
                     let (channel, code) = (index % output.channels, outputs[index] as f32);
-                    if rule.low < code && code < rule.high { (rule.gain[channel] * rule.multiplier[channel]).into() } else { 0.0 }
+                    if rule.low < code && code < rule.high {
+                        (rule.gain[channel] * rule.multiplier[channel]).into()
+                    } else {
+                        0.0
+                    }
                 });
                 return transposed(&conv.filter, Some(&conv.weight_zero), [shape, output], &from, to);
             }
             Op::MaxPool(_) | Op::AvgPool { .. } | Op::IntPool(_) => return self.add_back_pool(from, to),
             Op::Gather { sources, .. } => {
-                return sources.iter().zip(from).for_each(|(source, g)| source.iter().for_each(|&source| to[source as usize] += g));
+                return sources
+                    .iter()
+                    .zip(from)
+                    .for_each(|(source, g)| source.iter().for_each(|&source| to[source as usize] += g));
             }
             Op::Softmax => {
                 let mean: f64 = from.iter().zip(outputs).map(|(&g, p)| f64::from(g) * p).sum();
-                return to.iter_mut().zip(from).zip(outputs).for_each(|((to, &g), p)| *to += (p * (f64::from(g) - mean)) as f32);
+                return to
+                    .iter_mut()
+                    .zip(from)
+                    .zip(outputs)
+                    .for_each(|((to, &g), p)| *to += (p * (f64::from(g) - mean)) as f32);
             }
             Op::Input | Op::Add => &|_| 1.0,
             Op::Scale(scale) => &|index| scale.factor[index % scale.factor.len()],
@@ -76,7 +89,8 @@ impl Step<'_> {
             Op::Dequantize(quantizer) => &|_| quantizer.scale.into(),
             Op::Table(table) => &|index| {
                 let at = |step: f64| {
-                    let code = |side: usize| self.node.inputs.get(side).map_or(0.0, |&input| self.trace.values(input)[index]);
+                    let code =
+                        |side: usize| self.node.inputs.get(side).map_or(0.0, |&input| self.trace.values(input)[index]);
                     table.get(code(0) + step * f64::from(self.side == 0), code(1) + step * f64::from(self.side == 1))
                 };
                 (at(4.0) - at(-4.0)) / 8.0
@@ -87,15 +101,20 @@ impl Step<'_> {
 
     fn add_back_pool(&self, from: &[f32], to: &mut [f32]) {
         let (shape, output) = (self.shape, self.node.shape);
-        let (window, inputs) = (self.node.op.window().expect("a pool has a window"), self.trace.values(self.node.inputs[0]));
+        let (window, inputs) =
+            (self.node.op.window().expect("a pool has a window"), self.trace.values(self.node.inputs[0]));
         for pixel in 0..output.pixels() {
-            let sources: Vec<_> = window.reads(shape, output, pixel).map(|(_, source)| source * shape.channels).collect();
+            let sources: Vec<_> =
+                window.reads(shape, output, pixel).map(|(_, source)| source * shape.channels).collect();
             for channel in 0..shape.channels {
                 let index = pixel * shape.channels + channel;
                 let mut cells = sources.iter().map(|source| source + channel);
                 let share = match &self.node.op {
                     Op::MaxPool(_) => {
-                        cells.find(|&cell| inputs[cell] == self.outputs[index]).into_iter().for_each(|cell| to[cell] += from[index]);
+                        cells
+                            .find(|&cell| inputs[cell] == self.outputs[index])
+                            .into_iter()
+                            .for_each(|cell| to[cell] += from[index]);
                         continue;
                     }
                     Op::IntPool(pool) => pool.input.scale / pool.output.scale,

@@ -74,9 +74,11 @@ fn conv_gain(conv: &Conv, input: Shape, output: Shape) -> Gain {
         let wide = if columns <= count * rows { stacked.reversed_axes() } else { stacked };
         let matrix = Matrix { entries: wide.to_owned(), is_complex: false };
         // Covers rounding the scaled weights to `f32`, and summing them with rounded phases.
-        let rounding = (count + 4) as f64 * 2.0 * f64::from(f32::EPSILON) * (count as f64).sqrt() * matrix.frobenius() + 1e-30;
+        let rounding =
+            (count + 4) as f64 * 2.0 * f64::from(f32::EPSILON) * (count as f64).sqrt() * matrix.frobenius() + 1e-30;
         gain.window_norm = gain.window_norm.max(inflate(matrix.frobenius() + rounding));
-        let by_frequency = (overlap > 2.0 || window.stride != [1, 1]).then(|| spectrum_peak(&taps, window, input, rounding)).flatten();
+        let by_frequency =
+            (overlap > 2.0 || window.stride != [1, 1]).then(|| spectrum_peak(&taps, window, input, rounding)).flatten();
         // Each window is multiplied by one matrix, and a pixel lies in few windows.
         let norm = match by_frequency {
             Some(peak) if window.stride == [1, 1] => peak,
@@ -119,7 +121,9 @@ fn spectrum_peak(taps: &Array3<f32>, window: Window, input: Shape, rounding: f64
     let ((rows, row_fall), (columns, column_fall)) = (sample(0, input.height), sample(1, input.width));
     let (count, inputs, outputs) = taps.dim();
     let (short, long) = (inputs.min(outputs), inputs.max(outputs));
-    if [columns, short, long, short + count].iter().fold(rows, |cost, &factor| cost.saturating_mul(factor)) > MOST_MULTIPLICATIONS {
+    if [columns, short, long, short + count].iter().fold(rows, |cost, &factor| cost.saturating_mul(factor))
+        > MOST_MULTIPLICATIONS
+    {
         return None;
     }
     let taps = if inputs <= outputs { taps.view() } else { taps.view().permuted_axes([0, 2, 1]) };

@@ -46,7 +46,11 @@ impl Polytope {
                 }
             }
         }
-        total += reduced.iter().zip(&self.columns).map(|(cost, range)| (cost * range.low).max(cost * range.high)).sum::<f64>();
+        total += reduced
+            .iter()
+            .zip(&self.columns)
+            .map(|(cost, range)| (cost * range.low).max(cost * range.high))
+            .sum::<f64>();
         add_up(total, inflate(gamma(2 * self.rows.len() + self.columns.len() + 4) * size))
     }
 }

@@ -16,7 +16,8 @@ pub struct Matrix {
 impl Matrix {
     /// An upper bound on the Frobenius norm.
     pub fn frobenius(&self) -> f64 {
-        let (chunks, rest) = self.entries.as_slice_memory_order().expect("an owned matrix is contiguous").as_chunks::<8>();
+        let (chunks, rest) =
+            self.entries.as_slice_memory_order().expect("an owned matrix is contiguous").as_chunks::<8>();
         let mut lanes = [0.0; 8];
         for chunk in chunks {
             (0..8).for_each(|lane| lanes[lane] += f64::from(chunk[lane]).powi(2));

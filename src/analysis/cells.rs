@@ -1,0 +1,211 @@
+//! Runs the integer models once on each cell, and keeps the cells where the other model matters.
+
+use std::{collections::HashMap, sync::Arc, time::Instant};
+
+use rayon::prelude::*;
+
+use super::{
+    Obstacle, anneal,
+    findings::Point,
+    frame::{Cell, Frame, Goal, corner, holds},
+    grid::Grid,
+    ledger::Origin,
+    node::Node,
+    probe::{Probe, Reading, SIGNS, top_class},
+    search::Search,
+};
+use crate::{
+    domain::{Halt, LANES, Plane, Query, Tuning},
+    numeric::{Interval, rounding::add_up},
+};
+
+/// How many cells are run between two looks at the clock and the witnesses.
+const BATCH: u64 = 256;
+/// A thread's copy of the models is not worth making for fewer cells than this.
+const SHORTEST_RUN: u64 = 32;
+
+struct Visit {
+    part: Arc<[Interval]>,
+    cell: Arc<Cell>,
+    /// A point with the cell's codes.
+    point: Point,
+    variant: Option<Reading>,
+}
+
+/// Copies of the integer models, each with its side.
+type Runner<'a> = Vec<(usize, Probe<'a>)>;
+
+impl<'a> Search<'_, '_, 'a> {
+    /// A plane above each goal over the whole frame.
+    pub fn root_planes(&self, frame: &Frame, goals: &[Goal]) -> Vec<Plane> {
+        let steps = if frame.skeleton.inputs() > 1 { 30 } else { 0 };
+        let planes = goals.par_chunks(LANES).with_min_len(100_000 / (steps * frame.skeleton.work() + 1)).flat_map_iter(
+            |goals| {
+                let objectives: Vec<_> = goals.iter().map(|&goal| frame.objective(goal)).collect();
+                let queries: Vec<_> = objectives.iter().map(|(form, sign)| Query::new(form, *sign)).collect();
+                frame.skeleton.maximise(&queries, Tuning::thorough(steps)).into_iter().map(|answer| answer.plane)
+            },
+        );
+        planes.collect()
+    }
+
+    pub fn walk_cells(&mut self, frame: &Arc<Frame>, grid: &Grid, splits_exactly: bool) -> Result<(), Halt> {
+        let planes = self.root_planes(frame, &self.job.ends().map(Goal::End).collect::<Vec<_>>());
+        self.position.unseen = Some(planes.iter().map(|plane| plane.top).collect());
+        let count = grid.count().unwrap_or(u64::MAX);
+        let stepped = self.job.probes.iter().enumerate().filter(|(_, probe)| probe.is_stepped());
+        let copies = if count < 2 * SHORTEST_RUN {
+            0
+        } else {
+            rayon::current_num_threads().min((BATCH / SHORTEST_RUN) as usize) - 1
+        };
+        let mut helpers: Vec<Runner> =
+            (0..copies).map(|_| stepped.clone().map(|(side, probe)| (side, probe.clone())).collect()).collect();
+        let (began, first, mut margins) = (Instant::now(), self.position.next_cell, HashMap::new());
+        while self.position.next_cell < count && !self.job.has_failed_early() {
+            self.tick()?;
+            self.make_room(frame)?;
+            let (done, left) = ((self.position.next_cell - first) as f64, (count - self.position.next_cell) as f64);
+            let time_left = self.job.settings.time.saturating_sub(self.job.started.elapsed()).as_secs_f64();
+            let spent = began.elapsed().as_secs_f64();
+            if left > 1e8 * time_left.max(1.0)
+                || spent > (0.05 * time_left).min(1.0) && left * spent > 1.5 * done * time_left
+            {
+                self.job.obstacle = Some(Obstacle::Cells { log10_count: grid.log10_count() });
+                return anneal::run(self, grid);
+            }
+            let visits = self.run_cells(grid, &mut helpers)?;
+            self.try_best_corners(frame, &planes, &visits);
+            for visit in visits {
+                if splits_exactly {
+                    self.split_cell(frame, &planes, &visit)?;
+                } else {
+                    self.open_goals(frame, &visit, self.job.ends().map(Goal::End).zip(&planes));
+                }
+                self.check_class(frame, &visit, &mut margins);
+                self.cover_variant(&visit.variant.iter().flat_map(Reading::ranges).collect::<Vec<_>>());
+                self.position.next_cell += 1;
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs the next batch of cells, a stretch of it on each thread.
+    fn run_cells(&mut self, grid: &Grid, helpers: &mut [Runner<'a>]) -> Result<Vec<Visit>, Halt> {
+        let (first, job) = (self.position.next_cell, &mut *self.job);
+        let last = grid.count().unwrap_or(u64::MAX).min(first + BATCH);
+        let (space, budget, compared, classes, sides) =
+            (job.space, job.budget, job.compared(), job.classes(), job.probes.len());
+        let own = job.probes.iter_mut().enumerate().filter(|(_, probe)| probe.is_stepped()).collect();
+        let borrowed = helpers.iter_mut().map(|runner| runner.iter_mut().map(|(side, probe)| (*side, probe)).collect());
+        let runners: Vec<Vec<(usize, &mut Probe)>> = [own].into_iter().chain(borrowed).collect();
+        let stretch = (last - first).div_ceil(runners.len() as u64);
+        let stretches = runners.into_par_iter().enumerate().flat_map_iter(|(index, mut runner)| {
+            let start = first + index as u64 * stretch;
+            (start..last.min(start + stretch)).map(move |number| {
+                budget.check_time()?;
+                let point: Point = grid.cell(number).map(|piece| piece.inside).collect();
+                let (mut cell, mut variant) =
+                    (Cell { offsets: vec![Interval::point(0.0); classes], classes: [None; 2] }, None);
+                for (side, probe) in &mut runner {
+                    probe.go_to(&space.indices, &point);
+                    let reading = probe.read(compared);
+                    cell.offsets
+                        .iter_mut()
+                        .zip(reading.ranges())
+                        .for_each(|(offset, range)| *offset = *offset + range.times(SIGNS[*side]));
+                    cell.classes[*side] = reading.class;
+                    variant = (*side + 1 == sides).then_some(reading);
+                }
+                Ok(Visit {
+                    part: grid.cell(number).map(|piece| piece.range).collect(),
+                    cell: Arc::new(cell),
+                    point,
+                    variant,
+                })
+            })
+        });
+        stretches.collect()
+    }
+
+    /// For each end, tries the most promising corner of the most promising cell.
+    fn try_best_corners(&mut self, frame: &Frame, planes: &[Plane], visits: &[Visit]) {
+        let points = self.job.ends().zip(planes).filter_map(|(end, plane)| {
+            let bound = |visit: &Visit| {
+                if holds(&visit.part, &visit.point) {
+                    bound_on(frame, visit, Goal::End(end), plane)
+                } else {
+                    f64::NEG_INFINITY
+                }
+            };
+            let visit = &visits[top_class(visits.iter().map(bound))];
+            let point = || self.job.space.snap(&visit.part, corner(&visit.part, &plane.slopes));
+            (bound(visit) > self.job.findings.values[end.0]).then(|| (point(), Some(visit.cell.clone())))
+        });
+        frame.sample(points).into_iter().for_each(|sample| self.job.offer(sample));
+    }
+
+    /// Makes a node of each goal that the cell leaves open.
+    fn open_goals<'p>(&mut self, frame: &Arc<Frame>, visit: &Visit, goals: impl Iterator<Item = (Goal, &'p Plane)>) {
+        let (slack, mut opened) = (frame.slack(), 0);
+        for (goal, plane) in goals {
+            let bound = bound_on(frame, visit, goal, plane);
+            let doubt = if let Goal::End(end) = goal { visit.cell.offsets[end.class()].width() } else { 0.0 };
+            if bound > self.level(goal, slack + doubt) {
+                opened += 1;
+                self.frontier.push(Node::new(goal, bound, frame, &visit.part, Some(visit.cell.clone())));
+            } else if let Goal::End(end) = goal {
+                self.settle(end, bound);
+            }
+        }
+        self.job.ledger.open(Origin::INPUT, opened);
+        self.job.ledger.count_dropped((opened == 0).into());
+    }
+
+    fn split_cell(&mut self, frame: &Arc<Frame>, planes: &[Plane], visit: &Visit) -> Result<(), Halt> {
+        let bounds: Vec<_> = self
+            .job
+            .ends()
+            .zip(planes)
+            .map(|(end, plane)| (end, bound_on(frame, visit, Goal::End(end), plane)))
+            .collect();
+        if bounds.iter().any(|&(end, bound)| bound > self.job.findings.values[end.0]) {
+            return self.split_exactly(frame, &visit.part, Some(&visit.cell));
+        }
+        bounds.into_iter().for_each(|(end, bound)| self.settle(end, bound));
+        self.position.path.clear();
+        self.job.ledger.count_dropped(1);
+        Ok(())
+    }
+
+    /// The other model must give the integer model's class all over the cell.
+    fn check_class(&mut self, frame: &Arc<Frame>, visit: &Visit, planes: &mut HashMap<usize, Vec<Plane>>) {
+        if !self.job.wants_agreement() {
+            return;
+        }
+        let mut classes = self
+            .job
+            .probes
+            .iter()
+            .zip(visit.cell.classes)
+            .filter(|(probe, _)| probe.is_stepped())
+            .map(|(_, class)| class);
+        let first = classes.next().unwrap_or(self.job.home_class());
+        match first.filter(|_| classes.all(|class| class == first)) {
+            Some(class) => {
+                let planes = planes
+                    .entry(class)
+                    .or_insert_with(|| self.root_planes(frame, &frame.margins(class).collect::<Vec<_>>()));
+                self.open_goals(frame, visit, frame.margins(class).zip(planes.iter()));
+            }
+            None => {
+                self.position.doubts_class = true;
+                self.job.replay(&self.job.space.snap(&visit.part, visit.point.iter().map(|&value| value.into())));
+            }
+        }
+    }
+}
+
+fn bound_on(frame: &Frame, visit: &Visit, goal: Goal, plane: &Plane) -> f64 {
+    add_up(plane.top_on(&frame.skeleton.region, &visit.part), goal.offset(Some(&visit.cell)))
+}

@@ -1,0 +1,207 @@
+//! The merged skeleton of a job's real-valued models over one box, and the goals asked of it.
+
+use std::{borrow::Cow, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Method, Outputs,
+    findings::{End, Point, Sample, ranges_of},
+    job::Job,
+    probe::{SIGNS, top_class},
+};
+use crate::{
+    domain::{Drift, Effort, Form, Halt, LANES, Lanes, Pass, Query, Skeleton, Tuning},
+    numeric::Interval,
+};
+
+/// A quantity whose largest value a search bounds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum Goal {
+    End(End),
+    /// How far one model's logit of `rival` is above that of `class`. It must stay below zero.
+    Margin {
+        side: usize,
+        rival: usize,
+        class: usize,
+    },
+}
+
+impl Goal {
+    /// What a cell's integer models add to the goal.
+    pub fn offset(self, cell: Option<&Cell>) -> f64 {
+        match (self, cell) {
+            (Self::End(end), Some(cell)) => end.of(&cell.offsets),
+            _ => 0.0,
+        }
+    }
+}
+
+/// What the integer models do on one cell of their input quantizers.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Cell {
+    /// Their part of each class's difference.
+    pub offsets: Vec<Interval>,
+    pub classes: [Option<usize>; 2],
+}
+
+/// The skeleton's outputs are each class's difference, then any logits that `same_class` needs.
+pub(super) struct Frame {
+    pub skeleton: Skeleton,
+    classes: usize,
+    /// Where each model's logits start among the outputs.
+    logits: [Option<usize>; 2],
+    /// How many times a skeleton was restricted to make this one.
+    pub depth: usize,
+}
+
+/// The original's share of the last frame over a whole region, for the next variant to start from.
+#[derive(Default)]
+pub(super) struct Shared(Option<(Question, Skeleton, Vec<Form>)>);
+
+#[derive(PartialEq)]
+struct Question {
+    indices: Vec<usize>,
+    region: Vec<Interval>,
+    effort: Effort,
+    drift: Drift,
+}
+
+impl Frame {
+    /// Also gives ranges of the variant's compared outputs, if it is in the frame. Integer models
+    /// that are constant on cells stay out, unless `takes_all`.
+    pub fn build(
+        job: &mut Job,
+        part: &[Interval],
+        effort: Effort,
+        takes_all: bool,
+        shared: &mut Shared,
+    ) -> Result<(Self, Option<Vec<Interval>>), Halt> {
+        let (space, budget, classes, compared) = (job.space, job.budget, job.classes(), job.compared());
+        let drift = if job.settings.method == Method::AffineInterval { Drift::PerNeuron } else { Drift::Ball };
+        let question = Question { indices: space.indices.clone(), region: part.into(), effort, drift };
+        let mut skeleton = Skeleton::new(space.centre.clone(), part.into());
+        let mut logits = [None, None];
+        for (side, probe) in job.probes.iter_mut().enumerate().filter(|(_, probe)| takes_all || !probe.is_stepped()) {
+            if side == 0 {
+                shared.0.take_if(|(asked, ..)| *asked != question);
+                if let Some((_, known, forms)) = &shared.0 {
+                    (skeleton, logits[0]) = (known.clone(), Some(forms.clone()));
+                    continue;
+                }
+            }
+            probe.go_to(&[], &[]);
+            let role = ["original", "variant"][side];
+            let forms = Pass { trace: &probe.trace, indices: &space.indices, role, effort, drift, budget }
+                .run(&mut skeleton)?;
+            if side == 0 {
+                shared.0 = Some((
+                    Question { indices: space.indices.clone(), region: part.into(), ..question },
+                    skeleton.clone(),
+                    forms.clone(),
+                ));
+            }
+            logits[side] = Some(forms);
+        }
+        let mut outputs = logits.clone();
+        for (forms, name) in outputs
+            .iter_mut()
+            .zip(["original softmax", "variant softmax"])
+            .filter(|_| compared == Outputs::Probabilities)
+        {
+            *forms = forms.as_ref().map(|logits| skeleton.softmax(logits, name, effort, budget)).transpose()?;
+        }
+        let difference = |class: usize| {
+            let terms: Vec<_> =
+                outputs.iter().zip(SIGNS).filter_map(|(forms, sign)| Some((sign, &forms.as_ref()?[class]))).collect();
+            Form::combine(&terms, &skeleton.ranges)
+        };
+        skeleton.outputs = (0..classes).map(difference).collect();
+        let variant_range = outputs[job.probes.len() - 1].as_ref().map(|forms| ranges(&skeleton, forms, effort));
+        let logits = logits.map(|forms| {
+            let start = skeleton.outputs.len();
+            skeleton.outputs.extend(forms.filter(|_| job.settings.require.same_class)?);
+            Some(start)
+        });
+        Ok((Self { skeleton, classes, logits, depth: 0 }, variant_range))
+    }
+
+    pub fn around(&self, skeleton: Skeleton) -> Self {
+        Self { skeleton, depth: self.depth + 1, ..*self }
+    }
+
+    /// The part of any bound that is rounding error.
+    pub fn slack(&self) -> f64 {
+        self.skeleton.outputs[..self.classes].iter().fold(0.0, |slack, form| form.slop.max(slack))
+    }
+
+    /// The goals that together show each model in the frame to give this class.
+    pub fn margins(&self, class: usize) -> impl Iterator<Item = Goal> + use<> {
+        let (logits, classes) = (self.logits, self.classes);
+        let sides = (0..2).filter(move |&side| logits[side].is_some());
+        sides.flat_map(move |side| {
+            (0..classes).filter(move |&rival| rival != class).map(move |rival| Goal::Margin { side, rival, class })
+        })
+    }
+
+    /// The goal, less what a cell adds to it, is this form times this sign.
+    pub fn objective(&self, goal: Goal) -> (Cow<'_, Form>, f64) {
+        let outputs = &self.skeleton.outputs;
+        match goal {
+            Goal::End(end) => (Cow::Borrowed(&outputs[end.class()]), end.sign()),
+            Goal::Margin { side, rival, class } => {
+                let logits = &outputs[self.logits[side].expect("margins come from this frame")..];
+                (
+                    Cow::Owned(Form::combine(&[(1.0, &logits[rival]), (-1.0, &logits[class])], &self.skeleton.ranges)),
+                    1.0,
+                )
+            }
+        }
+    }
+
+    /// Evaluates points, each with its cell. Those outside the frame's box are left out.
+    pub fn sample(&self, points: impl IntoIterator<Item = (Point, Option<Arc<Cell>>)>) -> Vec<Sample> {
+        let points: Vec<_> = points.into_iter().filter(|(point, _)| holds(&self.skeleton.region, point)).collect();
+        let mut samples = Vec::with_capacity(points.len());
+        for points in points.chunks(LANES) {
+            let lanes = |axis: usize| std::array::from_fn(|lane| points[lane.min(points.len() - 1)].0[axis].into());
+            let evaluation = self.skeleton.evaluate(&(0..self.skeleton.inputs()).map(lanes).collect::<Vec<_>>());
+            let outputs: Vec<Lanes> = self.skeleton.outputs.iter().map(|form| evaluation.of(form)).collect();
+            samples.extend(points.iter().enumerate().map(|(lane, (point, cell))| {
+                let difference = |class: usize| {
+                    outputs[class][lane] + cell.as_ref().map_or(0.0, |cell| cell.offsets[class].middle())
+                };
+                let class = |side: usize| match self.logits[side] {
+                    Some(start) => Some(top_class(outputs[start..][..self.classes].iter().map(|lanes| lanes[lane]))),
+                    None => cell.as_ref()?.classes[side],
+                };
+                Sample {
+                    point: point.clone(),
+                    differences: (0..self.classes).map(difference).collect(),
+                    classes: class(0).zip(class(1)).map(Into::into),
+                }
+            }));
+        }
+        samples
+    }
+}
+
+pub(super) fn holds(part: &[Interval], point: &[f32]) -> bool {
+    part.iter().zip(point).all(|(range, &value)| range.contains(value.into()))
+}
+
+/// The corner of a box to which these slopes point.
+pub(super) fn corner(part: &[Interval], slopes: &[f64]) -> impl Iterator<Item = f64> {
+    part.iter().zip(slopes).map(|(range, &slope)| if slope > 0.0 { range.high } else { range.low })
+}
+
+fn ranges(skeleton: &Skeleton, forms: &[Form], effort: Effort) -> Vec<Interval> {
+    let Some(steps) = effort.steps else { return forms.iter().map(|form| form.range(&skeleton.ranges)).collect() };
+    let queries: Vec<_> = forms.iter().flat_map(|form| SIGNS.map(|sign| Query::new(form, sign))).collect();
+    let tops: Vec<_> = queries
+        .chunks(LANES)
+        .flat_map(|queries| skeleton.maximise(queries, Tuning::quick(steps)))
+        .map(|answer| answer.plane.top)
+        .collect();
+    ranges_of(&tops)
+}

@@ -1,0 +1,89 @@
+//! A skeleton's constraints as a linear or mixed-integer program.
+
+use crate::{
+    domain::{Curve, Form, Skeleton, Split},
+    lp::{Polytope, Row},
+    numeric::{
+        Interval,
+        rounding::{add_up, gamma},
+    },
+};
+
+/// Column `s` is symbol `s`. Each ReLU has one more for its argument, and perhaps one for its phase.
+pub(super) struct Relaxation {
+    pub polytope: Polytope,
+    pub binaries: Vec<usize>,
+}
+
+impl Relaxation {
+    /// With `has_phases`, a binary column makes each ReLU exact. That is not rigorous.
+    pub fn new(skeleton: &Skeleton, part: &[Interval], splits: &[Split], has_phases: bool) -> Self {
+        let mut polytope = Polytope { columns: skeleton.ranges.clone(), rows: Vec::new() };
+        for (input, (&range, &centre)) in part.iter().zip(&skeleton.centre).enumerate() {
+            polytope.columns[1 + input] = range - Interval::point(centre);
+        }
+        let mut bounds = skeleton.bounds_on(part);
+        for split in splits {
+            let side =
+                if split.is_on { Interval::new(0.0, f64::INFINITY) } else { Interval::new(f64::NEG_INFINITY, 0.0) };
+            bounds[split.unit as usize] = bounds[split.unit as usize].meet(side);
+        }
+        let (at_least, at_most) =
+            (|low| Interval::new(low, f64::INFINITY), |high| Interval::new(f64::NEG_INFINITY, high));
+        let mut binaries = Vec::new();
+        for (index, (unit, bounds)) in skeleton.units.iter().zip(bounds).enumerate() {
+            let symbol = skeleton.symbol_of(index);
+            let mut rows = Vec::new();
+            if let Some(twin) = unit.twin {
+                rows.push((
+                    vec![(symbol, 1.0), (skeleton.symbol_of(twin.unit), -twin.scale.abs())],
+                    Interval::new(-twin.error, twin.error),
+                ));
+            }
+            if unit.curve == Curve::Relu {
+                let z = polytope.add_column(Interval::new(bounds.low.min(bounds.high), bounds.high));
+                let (symbols, coefficients) = skeleton.argument(index);
+                let terms = symbols
+                    .iter()
+                    .zip(coefficients)
+                    .filter(|&(_, &weight)| weight != 0.0)
+                    .map(|(&symbol, &weight)| (symbol as usize, weight));
+                rows.push((terms.chain([(z, -1.0)]).collect(), Interval::new(-unit.slop, unit.slop)));
+                // The ReLU's result less a multiple of its argument.
+                let less = |slope: f64| vec![(symbol, 1.0), (z, unit.slope - slope)];
+                match Curve::Relu.as_line(bounds) {
+                    Some((slope, _)) => rows.push((less(slope), Interval::point(0.0))),
+                    None => {
+                        let chord = Curve::Relu.slope(bounds);
+                        let height = add_up(Curve::Relu.residual(chord, bounds).high, gamma(2) * bounds.magnitude());
+                        rows.extend([
+                            (less(0.0), at_least(0.0)),
+                            (less(1.0), at_least(0.0)),
+                            (less(chord), at_most(height)),
+                        ]);
+                        if has_phases {
+                            let phase = polytope.add_column(Interval::new(0.0, 1.0));
+                            rows.push(([less(0.0), vec![(phase, -bounds.high)]].concat(), at_most(0.0)));
+                            rows.push(([less(1.0), vec![(phase, -bounds.low)]].concat(), at_most(-bounds.low)));
+                            binaries.push(phase);
+                        }
+                    }
+                }
+            }
+            polytope.rows.extend(rows.into_iter().map(|(terms, range)| Row { terms, range }));
+        }
+        Self { polytope, binaries }
+    }
+}
+
+/// The objective that maximises `sign · form`, but for its slop.
+pub(super) fn objective(skeleton: &Skeleton, form: &Form, sign: f64) -> Vec<f64> {
+    let mut costs = vec![0.0; skeleton.ranges.len()];
+    form.terms().for_each(|(symbol, coefficient)| costs[symbol] = sign * coefficient);
+    costs
+}
+
+/// The inputs at a solver's point, whose first columns are the constant and the inputs' symbols.
+pub(super) fn inputs_at(skeleton: &Skeleton, columns: &[f64]) -> impl Iterator<Item = f64> {
+    skeleton.centre.iter().zip(&columns[1..]).map(|(centre, offset)| centre + offset)
+}

@@ -1,0 +1,135 @@
+//! Saves a search's open sets, and takes them up again.
+
+use std::{
+    hash::{DefaultHasher, Hash, Hasher},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Agreement, Checkpoint, Outcome, Requirement, Stop,
+    findings::Point,
+    frame::{Cell, Frame, Goal},
+    ledger::{Ledger, Origin},
+    node::Node,
+    search::{Position, Search},
+};
+use crate::{
+    domain::{Halt, Split},
+    numeric::Interval,
+};
+
+/// The time between two checkpoints.
+pub(super) const INTERVAL: Duration = Duration::from_secs(3);
+
+/// A node without what can be computed again. Forgetting its splits only makes its set larger.
+#[derive(Serialize, Deserialize)]
+pub(super) struct SavedNode {
+    pub goal: Goal,
+    pub bound: f64,
+    /// None for the whole tile.
+    part: Option<Arc<[Interval]>>,
+    cell: Option<Arc<Cell>>,
+    splits: Vec<Split>,
+    origin: Origin,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Saved {
+    tolerance: f64,
+    stop: Stop,
+    require: Requirement,
+    position: Position,
+    nodes: Vec<SavedNode>,
+    ledger: Ledger,
+    points: Vec<Point>,
+    agreement: Agreement,
+}
+
+fn fingerprint(frame: &Frame) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    frame
+        .skeleton
+        .units
+        .iter()
+        .for_each(|unit| [unit.bounds.low, unit.bounds.high, unit.size].map(f64::to_bits).hash(&mut hasher));
+    hasher.finish()
+}
+
+impl Search<'_, '_, '_> {
+    pub fn saved_nodes(&self) -> Vec<SavedNode> {
+        let tile = self.position.tiles.last().map_or(&[][..], |tile| tile);
+        let save = |node: &Node| SavedNode {
+            goal: node.goal,
+            bound: node.bound,
+            part: (node.part[..] != *tile).then(|| node.part.clone()),
+            cell: node.cell.clone(),
+            splits: if node.frame.depth == 0 { node.splits.clone() } else { Vec::new() },
+            origin: node.origin,
+        };
+        self.frontier.nodes().map(save).collect()
+    }
+
+    /// Gives the monitor a checkpoint, and returns the outcome that goes with it.
+    pub fn save(&mut self) -> Outcome {
+        let began = Instant::now();
+        let outcome = self.outcome(Some(Halt::Time));
+        let (job, mut nodes) = (&self.job, self.saved_nodes());
+        let live = nodes.len();
+        nodes.append(&mut self.waiting);
+        let mut saved = Saved {
+            tolerance: job.settings.tolerance,
+            stop: job.settings.stop,
+            require: job.settings.require,
+            position: self.position.clone(),
+            nodes,
+            ledger: job.ledger.clone(),
+            points: job.findings.points.clone(),
+            agreement: job.agreement.clone(),
+        };
+        if let Ok(bytes) = postcard::to_stdvec(&saved) {
+            job.monitor.save(&outcome, Checkpoint(bytes));
+        }
+        self.waiting = saved.nodes.split_off(live);
+        self.next_save = Instant::now() + INTERVAL.max(30 * began.elapsed());
+        outcome
+    }
+
+    /// Takes up a checkpoint, unless it dropped sets that the job's settings would keep.
+    pub fn restore(&mut self, checkpoint: &Checkpoint) {
+        let settings = self.job.settings;
+        let Ok(saved) = postcard::from_bytes::<Saved>(&checkpoint.0) else { return };
+        let fits_job = saved.points.len() == 2 * self.job.classes()
+            && saved.points.iter().all(|point| point.len() == self.job.space.axes.len());
+        if !fits_job {
+            return;
+        }
+        saved.points.iter().for_each(|point| _ = self.job.replay(point));
+        if self.job.agreement == Agreement::Unknown {
+            self.job.agreement = saved.agreement;
+        }
+        let asks_as_much = match saved.stop {
+            Stop::Tolerance => saved.tolerance <= settings.tolerance,
+            Stop::Verdict => saved.require.max_discrepancy == settings.require.max_discrepancy,
+        };
+        if asks_as_much && saved.stop == settings.stop && saved.require.same_class == settings.require.same_class {
+            (self.position, self.waiting, self.job.ledger) = (saved.position, saved.nodes, saved.ledger);
+        }
+    }
+
+    /// Puts the waiting nodes into the frontier, on the frame of their tile.
+    pub fn revive(&mut self, frame: &Arc<Frame>) {
+        let is_same =
+            std::mem::replace(&mut self.position.fingerprint, fingerprint(frame)) == self.position.fingerprint;
+        if !is_same {
+            self.position.path.clear();
+        }
+        let tile: Arc<[Interval]> = frame.skeleton.region[..].into();
+        for SavedNode { goal, bound, part, cell, splits, origin } in std::mem::take(&mut self.waiting) {
+            let node = Node::new(goal, bound, frame, part.as_ref().unwrap_or(&tile), cell);
+            self.frontier.push(Node { splits: if is_same { splits } else { Vec::new() }, origin, ..node });
+        }
+    }
+}

@@ -1,0 +1,274 @@
+//! The anytime search. It takes the region a tile at a time, which is nearly always all of it,
+//! builds that tile's frame, and works through its sets. Its bounds are true at every moment.
+
+use std::{sync::Arc, time::Instant};
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Agreement, Checkpoint, Method, Obstacle, Outcome,
+    findings::End,
+    frame::{Frame, Goal, Shared},
+    frontier::Frontier,
+    grid::Grid,
+    hunt,
+    job::Job,
+    ledger::Origin,
+    node::{Node, tune},
+    probe::top_class,
+    resume::SavedNode,
+    star::Path,
+};
+use crate::{
+    domain::{Curve, Effort, Halt},
+    numeric::{Interval, rounding::add_up},
+};
+
+/// With more free inputs than this, halving a box does not make its frame much smaller.
+const MOST_TILED_INPUTS: usize = 16;
+
+/// Where a search stands, but for its open nodes.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Position {
+    /// The boxes not yet finished. The last is being worked on.
+    pub tiles: Vec<Vec<Interval>>,
+    /// For each end, the largest bound of any set that is done with.
+    pub settled: Vec<f64>,
+    /// For each end, a bound on the sets of the current tile that are not yet nodes or settled,
+    /// without what integer models add to them.
+    /// None before the tile has one; empty once there are no such sets.
+    pub unseen: Option<Vec<f64>>,
+    /// The first cell of the current tile that is not done with.
+    pub next_cell: u64,
+    /// How far exact splitting has come in the current cell or tile.
+    pub path: Path,
+    /// Whether some set was given up without showing that the classes agree on it.
+    pub doubts_class: bool,
+    /// Holds the variant's outputs on all that has been seen.
+    pub variant_range: Vec<Interval>,
+    /// Tells whether saved splits refer to the units of a new frame.
+    pub fingerprint: u64,
+}
+
+pub(super) struct Search<'s, 'j, 'a> {
+    pub job: &'s mut Job<'j, 'a>,
+    pub position: Position,
+    pub frontier: Frontier,
+    /// Nodes from a checkpoint, until their frame is built again.
+    pub waiting: Vec<SavedNode>,
+    pub next_save: Instant,
+}
+
+pub(super) fn run(job: &mut Job, shared: &mut Shared, resume: Option<&Checkpoint>) -> Outcome {
+    let position = Position {
+        tiles: vec![job.space.whole.clone()],
+        settled: vec![f64::NEG_INFINITY; 2 * job.classes()],
+        unseen: None,
+        next_cell: 0,
+        path: Path::new(),
+        doubts_class: false,
+        variant_range: vec![Interval::EMPTY; job.classes()],
+        fingerprint: 0,
+    };
+    let (frontier, next_save) = (Frontier::new(2 * job.classes()), job.started + super::resume::INTERVAL);
+    let mut search = Search { job, position, frontier, waiting: Vec::new(), next_save };
+    resume.into_iter().for_each(|checkpoint| search.restore(checkpoint));
+    let halt = search.run(shared).err();
+    if halt == Some(Halt::Time) {
+        return search.save();
+    }
+    search.outcome(halt)
+}
+
+impl Search<'_, '_, '_> {
+    fn run(&mut self, shared: &mut Shared) -> Result<(), Halt> {
+        let inputs = self.job.space.axes.len();
+        if inputs > MOST_TILED_INPUTS && self.position.unseen.is_none() {
+            // The frame may never be finished, so look for a failure first.
+            hunt::ascend(self.job, 2, 3)?;
+        }
+        let mut given_up = Ok(());
+        while let Some(tile) = self.position.tiles.last().cloned() {
+            if self.job.has_failed_early() {
+                return Ok(());
+            }
+            match Frame::build(self.job, &tile, self.effort(), false, shared) {
+                Ok((frame, variant_range)) => {
+                    self.cover_variant(&variant_range.unwrap_or_default());
+                    if !self.work_on(Arc::new(frame))? {
+                        return Ok(());
+                    }
+                    self.position.tiles.pop();
+                }
+                Err(Halt::Time) => return Err(Halt::Time),
+                Err(halt) => {
+                    self.waiting.clear();
+                    self.position.tiles.pop();
+                    if halt == Halt::Unsupported || !self.halve(&tile) {
+                        self.give_up(self.job.coarse_ends(|_| true));
+                        given_up = Err(halt);
+                    }
+                }
+            }
+            (self.position.unseen, self.position.next_cell) = (None, 0);
+            self.tick()?;
+        }
+        if given_up.is_err() {
+            hunt::ascend(self.job, usize::MAX, 8)?;
+        }
+        if self.job.wants_agreement() && !self.position.doubts_class {
+            self.job.agreement = Agreement::Proved;
+        }
+        given_up
+    }
+
+    /// How hard to tighten each neuron. It depends on the settings alone, never on the clock.
+    pub fn effort(&self) -> Effort {
+        const MULTIPLY_ADDS_A_SECOND: f64 = 2e10;
+        let inputs = self.job.space.axes.len();
+        let most_units = match inputs {
+            ..=4 => tune("CAP4", 3000.0) as usize,
+            5..=MOST_TILED_INPUTS => 12_000,
+            _ => usize::MAX,
+        };
+        let steps = if inputs > MOST_TILED_INPUTS { tune("WSTEPS", 10.0) } else { tune("TSTEPS", 3.0) } as usize;
+        Effort {
+            steps: Some(steps),
+            work: 0.1 * MULTIPLY_ADDS_A_SECOND * self.job.settings.time.as_secs_f64().max(1.0),
+            most_units,
+        }
+    }
+
+    /// Puts the halves of a tile in its place, if that can help.
+    fn halve(&mut self, tile: &[Interval]) -> bool {
+        let space = self.job.space;
+        let share = |axis: usize| tile[axis].width() / space.whole[axis].width();
+        let axis = top_class((0..tile.len()).map(share));
+        let can_help = (1..=MOST_TILED_INPUTS).contains(&tile.len()) && share(axis) > 1e-3;
+        let Some(halves) = can_help.then(|| space.halves(axis, tile[axis])).flatten() else { return false };
+        self.position.tiles.extend(halves.map(|half| [&tile[..axis], &[half], &tile[axis + 1..]].concat()));
+        true
+    }
+
+    /// Settles sets that will get no better bounds than these.
+    pub fn give_up(&mut self, bounds: Vec<f64>) {
+        self.job.ends().for_each(|end| self.settle(end, bounds[end.0]));
+        let variant_range = self.job.coarse(self.job.probes.len() - 1).to_vec();
+        self.cover_variant(&variant_range);
+        self.position.doubts_class = true;
+    }
+
+    pub fn settle(&mut self, end: End, bound: f64) {
+        self.position.settled[end.0] = self.position.settled[end.0].max(bound);
+    }
+
+    pub fn cover_variant(&mut self, ranges: &[Interval]) {
+        self.position.variant_range.iter_mut().zip(ranges).for_each(|(all, &range)| *all = all.hull(range));
+    }
+
+    /// Finishes a tile, or returns false if the job has failed and may stop.
+    fn work_on(&mut self, frame: Arc<Frame>) -> Result<bool, Halt> {
+        let (space, skeleton) = (self.job.space, &frame.skeleton);
+        self.job.ledger.describe(skeleton);
+        if frame.slack() > 0.8 * self.job.settings.tolerance {
+            self.job.obstacle = Some(Obstacle::Rounding);
+        }
+        self.revive(&frame);
+        let is_piecewise = skeleton.units.iter().all(|unit| unit.curve == Curve::Relu);
+        // On a line, exact splitting is cheaper than any bound.
+        let is_short_line = space.axes.len() <= 1 && !space.has_levels() && skeleton.units.len() <= 300;
+        let is_star = self.job.settings.method == Method::Star;
+        let splits_exactly = is_piecewise && (is_star || is_short_line);
+        let quantizers: Vec<_> = self.job.probes.iter().flat_map(|probe| probe.quantizers.clone()).flatten().collect();
+        if self.position.unseen.as_ref().is_none_or(|unseen| !unseen.is_empty()) {
+            if !quantizers.is_empty() || is_star && space.has_levels() {
+                self.walk_cells(&frame, &Grid::new(space, &skeleton.region, &quantizers, is_star), splits_exactly)?;
+            } else {
+                self.open_tile(&frame, splits_exactly)?;
+            }
+            if self.job.has_failed_early() {
+                return Ok(false);
+            }
+            self.position.unseen = Some(Vec::new());
+        }
+        self.branch_and_bound(&frame)
+    }
+
+    /// Starts on a tile of two real-valued models.
+    fn open_tile(&mut self, frame: &Arc<Frame>, splits_exactly: bool) -> Result<(), Halt> {
+        let part: Arc<[Interval]> = frame.skeleton.region[..].into();
+        let ranges: Vec<_> = frame.skeleton.outputs.iter().map(|form| form.range(&frame.skeleton.ranges)).collect();
+        self.position.unseen = Some(self.job.ends().map(|end| end.of(&ranges)).collect());
+        let mut goals: Vec<_> = self.job.ends().map(Goal::End).collect();
+        if self.job.wants_agreement() {
+            match self.job.home_class() {
+                Some(class) => goals.extend(frame.margins(class)),
+                None => self.position.doubts_class = true,
+            }
+        }
+        if !splits_exactly || part.len() > 1 {
+            hunt::climb(self.job, frame, &goals)?;
+        }
+        if splits_exactly {
+            if part.len() > 1 {
+                self.position.unseen = Some(
+                    self.root_planes(frame, &goals[..2 * self.job.classes()]).iter().map(|plane| plane.top).collect(),
+                );
+            }
+            self.split_exactly(frame, &part, None)?;
+            goals.retain(|goal| matches!(goal, Goal::Margin { .. }));
+        }
+        self.job.ledger.open(Origin::INPUT, goals.len() as u64);
+        for goal in goals {
+            let bound = if let Goal::End(end) = goal { end.of(&ranges) } else { f64::INFINITY };
+            self.frontier.push(Node::new(goal, bound, frame, &part, None));
+        }
+        Ok(())
+    }
+
+    /// Reports and saves when either is due, and checks the time. Call it only when every set is
+    /// counted in the position or the frontier.
+    pub fn tick(&mut self) -> Result<(), Halt> {
+        self.job.report(|job| proved(job, &self.position, &self.frontier, &self.waiting));
+        self.job.budget.check_time()?;
+        if Instant::now() >= self.next_save {
+            self.save();
+        }
+        Ok(())
+    }
+
+    pub fn outcome(&mut self, halt: Option<Halt>) -> Outcome {
+        let position = &self.position;
+        let variant_is_seen = match position.unseen.as_deref() {
+            _ if position.tiles.len() != 1 => position.tiles.is_empty(),
+            Some(unseen) => unseen.is_empty() || !self.job.probes[self.job.probes.len() - 1].is_stepped(),
+            None => false,
+        };
+        self.job.variant_range = variant_is_seen.then(|| position.variant_range.clone());
+        self.job.outcome(&proved(self.job, position, &self.frontier, &self.waiting), halt)
+    }
+}
+
+/// Each end's bound over the whole region.
+fn proved(job: &Job, position: &Position, frontier: &Frontier, waiting: &[SavedNode]) -> Vec<f64> {
+    let mut bounds: Vec<_> = job.ends().map(|end| position.settled[end.0].max(frontier.top(end.0))).collect();
+    let mut include = |end: End, bound: f64| bounds[end.0] = bounds[end.0].max(bound);
+    for node in waiting {
+        if let Goal::End(end) = node.goal {
+            include(end, node.bound);
+        }
+    }
+    let is_untouched = position.tiles.len() > usize::from(position.unseen.is_some());
+    if is_untouched {
+        job.ends().zip(job.coarse_ends(|_| true)).for_each(|(end, bound)| include(end, bound));
+    }
+    if let Some(unseen) = position.unseen.as_ref().filter(|unseen| !unseen.is_empty()) {
+        let cells = job.coarse_ends(|probe| probe.is_stepped());
+        job.ends().for_each(|end| include(end, add_up(unseen[end.0], cells[end.0])));
+    }
+    // A search on a large region can do worse than plain intervals.
+    if job.ends().any(|end| bounds[end.0] > job.findings.values[end.0] + 1.0) {
+        bounds.iter_mut().zip(job.coarse_ends(|_| true)).for_each(|(bound, coarse)| *bound = bound.min(coarse));
+    }
+    bounds
+}
