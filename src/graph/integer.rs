@@ -94,6 +94,8 @@ pub struct IntConv {
     /// Unless this is `None`, the input's codes are 0 to 255.
     pub pairing: Pairing,
     pub requantize: Requantize,
+    /// What the codes stand for, with their type's whole range. `requantize` alone computes them.
+    pub output: Quantizer,
 }
 
 /// How an engine averages the codes of one window.
@@ -145,17 +147,19 @@ pub struct CodeTable {
     /// The lowest code of the inputs' type: 0 or -128.
     lowest: i32,
     entries: Vec<i16>,
+    /// What the entries stand for, with their type's whole range.
+    pub output: Quantizer,
 }
 
 impl CodeTable {
-    pub fn unary(lowest: i32, function: impl Fn(i32) -> i32) -> Self {
-        Self { lowest, entries: (lowest..lowest + 256).map(|code| function(code) as i16).collect() }
+    pub fn unary(lowest: i32, output: Quantizer, function: impl Fn(i32) -> i32) -> Self {
+        Self { lowest, output, entries: (lowest..lowest + 256).map(|code| function(code) as i16).collect() }
     }
 
     /// `function` must never fall as either code rises, as holds for an addition.
-    pub fn binary(lowest: i32, function: impl Fn(i32, i32) -> i32) -> Self {
+    pub fn binary(lowest: i32, output: Quantizer, function: impl Fn(i32, i32) -> i32) -> Self {
         let entries = (0..256 * 256).map(|index| function(lowest + index % 256, lowest + index / 256) as i16);
-        Self { lowest, entries: entries.collect() }
+        Self { lowest, output, entries: entries.collect() }
     }
 
     pub fn arity(&self) -> usize {

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 
 use super::Engine;
-use crate::graph::{Activation, CodeTable, Filter, IntConv, Pairing, Quantizer, Requantize};
+use crate::graph::{Activation, CodeTable, Filter, IntConv, Pairing, Quantizer, Requantize, Window};
 
 /// Quantized weights, with a scale and a zero point for each output channel.
 pub struct Weights {
@@ -19,8 +19,15 @@ impl Weights {
         self.filter.groups > 1 && self.filter.depth() == 1 && self.filter.width() == 1
     }
 
-    fn into_conv(self, input: Quantizer, pairing: Pairing, requantize: Requantize) -> IntConv {
-        IntConv { filter: self.filter, weight_zero: self.zeros, input_zero: input.zero, pairing, requantize }
+    fn into_conv(self, input: Quantizer, output: Quantizer, pairing: Pairing, requantize: Requantize) -> IntConv {
+        IntConv {
+            filter: self.filter,
+            weight_zero: self.zeros,
+            input_zero: input.zero,
+            pairing,
+            requantize,
+            output: whole(output),
+        }
     }
 
     fn each(&self, of_scale: impl Fn(f32) -> f32) -> Vec<f32> {
@@ -93,7 +100,7 @@ pub fn torch_conv(
         Engine::OnednnAvx2 if !weights.is_depthwise() => Pairing::WithinTap,
         _ => Pairing::None,
     };
-    Ok(weights.into_conv(input, pairing, requantize))
+    Ok(weights.into_conv(input, output, pairing, requantize))
 }
 
 /// A convolution or dense layer in ONNX Runtime. Only unsigned inputs with signed weights saturate.
@@ -106,13 +113,17 @@ pub fn onnxruntime_conv(
 ) -> IntConv {
     let multiplier = weights.each(|scale| input.scale * scale / output.scale);
     let pairing = if saturates && !weights.is_depthwise() { Pairing::Flattened } else { Pairing::None };
-    weights.into_conv(input, pairing, Requantize { integer_bias: bias, ..scaling(multiplier, output) })
+    weights.into_conv(input, output, pairing, Requantize { integer_bias: bias, ..scaling(multiplier, output) })
 }
 
 /// The sum of two tensors of codes, which have one type.
 pub fn add(engine: Engine, a: Quantizer, b: Quantizer, output: Quantizer) -> Result<CodeTable> {
     let (ratio_a, ratio_b) = (a.scale / output.scale, b.scale / output.scale);
-    let lowest = lowest_of_type(a);
+    let (lowest, whole) = (whole(a).low.min(whole(b).low), whole(output));
+    ensure!(
+        [a, b].iter().all(|input| input.low >= lowest && input.high <= lowest + 255),
+        "its inputs are not of one 8-bit type"
+    );
     Ok(match engine {
         Engine::Qnnpack => {
             let usable = |ratio: f32| (2f32.powi(-14)..256.0).contains(&ratio);
@@ -120,7 +131,7 @@ pub fn add(engine: Engine, a: Quantizer, b: Quantizer, output: Quantizer) -> Res
             let shift = 21 - ((ratio_a.max(ratio_b).to_bits() >> 23) as i32 - 127);
             let [times_a, times_b] =
                 [ratio_a, ratio_b].map(|ratio| (ratio * 2f32.powi(shift)).round_ties_even() as i64);
-            CodeTable::binary(lowest, |x, y| {
+            CodeTable::binary(lowest, whole, |x, y| {
                 let sum = i64::from(x - a.zero) * times_a + i64::from(y - b.zero) * times_b;
                 let rounded = sum.signum() * ((sum.abs() + (1 << (shift - 1))) >> shift);
                 (rounded as i32 + output.zero).clamp(output.low, output.high)
@@ -128,21 +139,21 @@ pub fn add(engine: Engine, a: Quantizer, b: Quantizer, output: Quantizer) -> Res
         }
         Engine::OnnxruntimeAvx2 | Engine::OnnxruntimeVnni => {
             let offset = output.zero as f32 - ratio_a.mul_add(a.zero as f32, ratio_b * b.zero as f32);
-            CodeTable::binary(lowest, |x, y| {
+            CodeTable::binary(lowest, whole, |x, y| {
                 let sum = (x as f32).mul_add(ratio_a, (y as f32).mul_add(ratio_b, offset));
                 (sum.round_ties_even() as i32).clamp(output.low, output.high)
             })
         }
         _ => {
             let value = |code: i32, of: Quantizer| (code as f32).mul_add(of.scale, -of.zero as f32 * of.scale);
-            CodeTable::binary(lowest, |x, y| output.code(value(x, a) + value(y, b)))
+            CodeTable::binary(lowest, whole, |x, y| output.code(value(x, a) + value(y, b)))
         }
     })
 }
 
 /// Dequantizes, applies a function in `f32`, and quantizes.
 pub fn through_floats(input: Quantizer, function: impl Fn(f32) -> f32, output: Quantizer) -> CodeTable {
-    CodeTable::unary(lowest_of_type(input), |code| output.code(function(input.value(code))))
+    CodeTable::unary(whole(input).low, whole(output), |code| output.code(function(input.value(code))))
 }
 
 pub fn torch_activation(input: Quantizer, activation: Activation, output: Quantizer) -> CodeTable {
@@ -158,6 +169,21 @@ pub fn activate(activation: Activation, x: f32) -> f32 {
     }
 }
 
-fn lowest_of_type(quantizer: Quantizer) -> i32 {
-    if quantizer.low < 0 { -128 } else { 0 }
+/// A layer that gives one code for each channel, whatever its input.
+pub fn constant(codes: Vec<i32>, output: Quantizer) -> Result<IntConv> {
+    let count = codes.len();
+    let filter = Filter::new(Window::sliding([1; 2]), count, count, &vec![0; count])?;
+    let requantize = Requantize { integer_bias: codes, zero_after: 0.0, ..scaling(vec![1.0; count], output) };
+    Ok(IntConv { filter, weight_zero: vec![0; count], input_zero: 0, pairing: Pairing::None, requantize, output })
+}
+
+/// Whether the codes fit a signed or an unsigned byte.
+pub fn is_byte(quantizer: Quantizer) -> bool {
+    whole(quantizer).high - whole(quantizer).low == 255
+}
+
+/// The quantizer with a whole byte's range, at least.
+pub fn whole(quantizer: Quantizer) -> Quantizer {
+    let low = if quantizer.low < 0 { -128 } else { 0 };
+    Quantizer { low: quantizer.low.min(low), high: quantizer.high.max(low + 255), ..quantizer }
 }

@@ -1,8 +1,8 @@
 //! The layer list: the structure that a state dict leaves out.
 
-use std::{borrow::Cow, fmt, fs, path::Path};
+use std::{borrow::Cow, fmt};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, de};
 
@@ -11,12 +11,6 @@ use serde::{Deserialize, Deserializer, Serialize, de};
 pub struct LayerList(pub Vec<Layer>);
 
 impl LayerList {
-    /// Reads a file that holds `layers = [...]`.
-    pub fn read(path: &Path) -> Result<Self> {
-        let read = || Self::from_toml(&fs::read_to_string(path)?);
-        read().with_context(|| format!("cannot read the layer list {}", path.display()))
-    }
-
     /// Parses `layers = [...]`.
     pub fn from_toml(text: &str) -> Result<Self> {
         #[derive(Deserialize)]

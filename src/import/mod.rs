@@ -2,7 +2,7 @@
 //! not understood is refused.
 
 mod engine;
-mod file;
+mod format;
 mod kernels;
 mod layers;
 mod network;
@@ -19,8 +19,11 @@ use sha2::{Digest, Sha256};
 pub use engine::{Arithmetic, Engine};
 pub use layers::{Layer, LayerList};
 
-use self::file::Format;
+use self::format::Format;
 use crate::graph::{Graph, Shape};
+
+/// The most bytes in a model file, and in its external data.
+const LARGEST_FILE: usize = 2 << 30;
 
 /// A model file, and all that it does not say about itself. What a file does not need is ignored.
 #[derive(Clone, Debug, Default)]
@@ -78,12 +81,13 @@ pub fn load(spec: &ModelSpec) -> Result<Model> {
             Format::Weights(container) => torch::lower(bytes, container, spec),
         };
         let (lowered, hash) = rayon::join(lower, || Sha256::digest(bytes));
-        let network::Lowered { network, output, arithmetic, softmax_stripped, input_order, settings, external_bytes } =
+        let network::Lowered { network, output, engine, softmax_stripped, input_order, settings, external_bytes } =
             lowered?;
         let (parameters, zeros) = network.counts();
+        let arithmetic = network.arithmetic(engine);
         let graph = network.finish(output)?;
         let input = graph.input_shape();
-        let engine = arithmetic.engine().map_or("", Engine::name);
+        let engine = engine.map_or("", Engine::name);
         let meaning = format!("{engine}\n{}x{}x{}\n{settings}", input.channels, input.height, input.width);
         Ok(Model {
             graph,
@@ -115,6 +119,6 @@ pub fn guess_layers(file: &Path, key: Option<&str>, input: Shape) -> Result<Vec<
 }
 
 fn with_file<T>(path: &Path, read: impl FnOnce(&[u8], Format) -> Result<T>) -> Result<T> {
-    let result = file::read(path).and_then(|bytes| read(&bytes, Format::of(&bytes)?));
+    let result = crate::file::read(path, LARGEST_FILE).and_then(|bytes| read(&bytes, Format::of(&bytes)?));
     result.with_context(|| format!("cannot load the model {}", path.display()))
 }

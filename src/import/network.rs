@@ -4,19 +4,20 @@ use std::collections::HashMap;
 
 use anyhow::{Result, ensure};
 
-use super::Arithmetic;
+use super::{Arithmetic, Engine};
 use crate::graph::{Activation, Builder, Conv, Graph, IntConv, NodeId, Op, Quantizer, Shape, Window};
 
 /// The most weights in a model.
 const MOST_PARAMETERS: usize = 1 << 29;
 /// The most nodes in a graph.
-pub const MOST_NODES: usize = 1 << 12;
+const MOST_NODES: usize = 1 << 12;
 
 /// A file's function, ready to be finished.
 pub struct Lowered {
     pub network: Network,
     pub output: NodeId,
-    pub arithmetic: Arithmetic,
+    /// Given if the function depends on it.
+    pub engine: Option<Engine>,
     pub softmax_stripped: bool,
     /// Given where the file's order is not channel, row, column.
     pub input_order: Option<Vec<usize>>,
@@ -58,9 +59,13 @@ impl Network {
         (self.parameters, self.zeros)
     }
 
-    /// Whether any layer would round in the runtime's floating point.
-    pub fn has_real_layers(&self) -> bool {
-        self.has_real_layers
+    pub fn arithmetic(&self, engine: Option<Engine>) -> Arithmetic {
+        match engine {
+            None => Arithmetic::Real,
+            Some(Engine::Simulated) => Arithmetic::Simulated,
+            Some(engine) if self.has_real_layers => Arithmetic::Mixed(engine),
+            Some(engine) => Arithmetic::Integer(engine),
+        }
     }
 
     pub fn finish(self, output: NodeId) -> Result<Graph> {

@@ -31,6 +31,7 @@ impl Element {
     /// Exact, except for integers beyond 2⁵³.
     pub fn doubles(self, bytes: &[u8]) -> Result<Vec<f64>> {
         Ok(match self {
+            Self::F32 => bytes.as_chunks().0.iter().map(|&four| f32::from_le_bytes(four).into()).collect(),
             Self::I8 => bytes.iter().map(|&byte| (byte as i8).into()).collect(),
             Self::U16 => bytes.as_chunks().0.iter().map(|&pair| u16::from_le_bytes(pair).into()).collect(),
             _ => self.tensor(bytes)?.to_dtype(DType::F64)?.to_vec1()?,

@@ -11,7 +11,7 @@ use super::{
     storage::{Reference, Storages},
 };
 use crate::import::{
-    file::Container,
+    format::Container,
     pickle::{Pickle, Value},
     tensor::Element,
 };

@@ -16,8 +16,8 @@ use self::{
     state::{StateDict, join, some_of},
 };
 use super::{
-    Arithmetic, Engine, Layer, LayerList, ModelSpec, Needs,
-    file::Container,
+    Engine, Layer, LayerList, ModelSpec, Needs,
+    format::Container,
     layers::Word,
     network::{Lowered, Network},
 };
@@ -60,14 +60,8 @@ pub fn lower(file: &[u8], container: Container, spec: &ModelSpec) -> Result<Lowe
     let quantizers = Quantizers::new(&state, stage, range, layers)?;
     let (network, output) = Lowering::new(&state, wrapper, network, quantizers, engine).run(layers, first)?;
     state.ensure_all_used()?;
-    let arithmetic = match engine {
-        None => Arithmetic::Real,
-        Some(Engine::Simulated) => Arithmetic::Simulated,
-        Some(engine) if network.has_real_layers() => Arithmetic::Mixed(engine),
-        Some(engine) => Arithmetic::Integer(engine),
-    };
     let settings = format!("{:?}\n{range:?}\n{}", spec.key.as_deref().unwrap_or_default(), list.to_toml());
-    Ok(Lowered { network, output, arithmetic, softmax_stripped, input_order: None, settings, external_bytes: 0 })
+    Ok(Lowered { network, output, engine, softmax_stripped, input_order: None, settings, external_bytes: 0 })
 }
 
 /// PyTorch's x86 configurations quantize weights by channel, and its qnnpack one as a whole.
