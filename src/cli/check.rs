@@ -95,7 +95,7 @@ fn describe(op: &Op, gives_vector: bool) -> String {
         Op::Add => "add".into(),
         Op::Gather { .. } => "rearrange".into(),
         Op::Softmax => "softmax".into(),
-        Op::Quantize(quantizer) => format!("quantize to {} to {}", quantizer.low, quantizer.high),
+        Op::Quantize(quantizer) => format!("quantize to codes {}..{}", quantizer.low, quantizer.high),
         Op::Dequantize(_) => "dequantize".into(),
         Op::Table(_) => "table of codes".into(),
     }
