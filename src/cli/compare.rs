@@ -15,6 +15,7 @@ use crate::{
     graph::Shape,
     import::{self, Engine, LayerList, Model, ModelSpec},
     numeric::Interval,
+    report::json,
     text,
 };
 
@@ -72,16 +73,17 @@ impl Args {
         let settings = Settings { require, method, tolerance, stop, time, ..Settings::default() };
         let outcome =
             Subject::new(&original.graph, &image).audit(&variant.graph, &region, &settings, None, &Unwatched)?;
+        let verdict = outcome.verdict(&require);
         if self.json {
-            writeln!(
-                out,
-                "{}",
-                serde_json::json!({"discrepancy": {"witnessed": outcome.witnessed_discrepancy, "proved": outcome.proved_discrepancy()}})
-            )?;
+            let [name, region] =
+                [&self.variant, &self.vnnlib].map(|path| path.file_stem().unwrap_or_default().to_string_lossy());
+            let (engine, findings) = (variant.arithmetic.engine().map(Engine::name), Some((&outcome).into()));
+            let job = json::Job { variant: &name, engine, image: 0, region: &region, verdict, error: None, findings };
+            writeln!(out, "{}", serde_json::to_string(&job)?)?;
         } else {
             print(out, &outcome, &require, [&original, &variant])?;
         }
-        Ok(outcome.verdict(&require).into())
+        Ok(verdict.into())
     }
 
     fn load(&self, inputs: usize) -> Result<[Model; 2]> {

@@ -36,7 +36,9 @@ impl Args {
             let words = ["auditor"].iter().chain(words).chain(&["--"]).map(OsStr::new);
             Cli::try_parse_from(words.chain([campaign.as_os_str()]))?.command.run(out)
         };
-        if let status @ (Status::Error | Status::Interrupted) = call(if self.plain { &["run", "--plain"] } else { &["run"] })? {
+        if let status @ (Status::Error | Status::Interrupted) =
+            call(if self.plain { &["run", "--plain"] } else { &["run"] })?
+        {
             return Ok(status);
         }
         call(&["report"])?;

@@ -3,6 +3,7 @@
 mod bounds;
 mod check;
 mod compare;
+mod demo;
 mod init;
 mod merge;
 mod options;
@@ -50,6 +51,8 @@ enum Command {
     Bounds(bounds::Args),
     /// Join the databases of shards
     Merge(merge::Args),
+    /// Write a small campaign into a folder, run it and report on it
+    Demo(demo::Args),
     /// Print the JSON schema of a campaign, for editors
     Schema,
     /// Print a shell's completion script
@@ -67,6 +70,7 @@ impl Command {
             Self::Compare(args) => args.run(out),
             Self::Bounds(args) => args.run(out),
             Self::Merge(args) => args.run(out),
+            Self::Demo(args) => args.run(out),
             Self::Schema => tools::schema(out),
             Self::Completions(args) => args.run(out),
         }

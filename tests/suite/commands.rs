@@ -74,7 +74,8 @@ fn check_shows_layers_accuracy_and_jobs() {
     let scratch = Scratch::with_demo_files();
     scratch.write("a.toml", SMALL_CAMPAIGN.replace("name = \"qat\"", "name = \"q\\u001b[2J\""));
     let shown = run(&scratch, "check a.toml").expect_status(0).stdout;
-    for part in ["conv1_1  conv 3×3 padding 1, relu", "80,394", "100%", "2 images × 1 region × 2 variants = 4 jobs"] {
+    for part in ["conv1_1  conv 3×3 padding 1, relu", "80,394", "100%", "2 images × 1 region × 2 variants = 4 jobs"]
+    {
         assert_contains(&shown, part);
     }
     assert!(!shown.contains('\u{1b}') && !scratch.path("a").exists());
@@ -114,7 +115,8 @@ fn the_demo_succeeds_with_a_pass_and_a_fail_and_keeps_edited_files() {
     assert_eq!(fs::read_to_string(campaign).unwrap(), edited);
     assert!(scratch.path("tour/reports/demo/report.md").exists());
     let jobs = run(&scratch, "report tour/configs/demo.toml --format json").json();
-    let verdicts: Vec<_> = jobs["jobs"].as_array().unwrap().iter().map(|job| job["verdict"].as_str().unwrap()).collect();
+    let verdicts: Vec<_> =
+        jobs["jobs"].as_array().unwrap().iter().map(|job| job["verdict"].as_str().unwrap()).collect();
     assert!(verdicts.contains(&"pass") && verdicts.contains(&"fail") && !verdicts.contains(&"undecided"));
 }
 
