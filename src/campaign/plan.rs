@@ -88,7 +88,7 @@ impl Plan {
             self.check_recorded(&name, entry, model)?;
             self.check_accuracy(&name, entry, model)
         };
-        self.models().collect::<Vec<_>>().into_par_iter().map(verify).collect::<Vec<_>>().into_iter().collect()
+        try_each(self.models(), verify).map(drop)
     }
 
     /// The original and then each variant, with how messages name it.
@@ -157,13 +157,18 @@ impl Campaign {
         iter::once(("the original".into(), &self.original)).chain(variants)
     }
 
-    /// The original and then each variant. Of several errors, the first in the file is given.
+    /// The original and then each variant.
     fn load_models(&self, input: Shape) -> Result<Vec<Model>> {
-        let load = |(name, entry): (String, &ModelEntry)| {
+        let load = |(name, entry): (String, &ModelEntry), input| {
             let model = import::load(&ModelSpec { input: Some(input), ..entry.spec.clone() }).context(name);
             self.document.at(&format!("{}.file", entry.table), model)
         };
-        self.entries().collect::<Vec<_>>().into_par_iter().map(load).collect::<Vec<_>>().into_iter().collect()
+        // Flat rows also fit an original that takes an image, whose shape the variants must then share.
+        let input = match self.entries().next().filter(|_| input.pixels() == 1) {
+            Some(original) => load(original, input)?.graph.input_shape(),
+            None => input,
+        };
+        try_each(self.entries(), |entry| load(entry, input))
     }
 
     fn check_normalisation(&self, dataset: &Dataset) -> Result<()> {
@@ -198,6 +203,9 @@ impl Campaign {
             let (name, table) = (&entry.name, &entry.model.table);
             let fits = original.check_comparable(&model).with_context(|| format!("the variant `{name}`"));
             self.document.at(&format!("{table}.file"), fits)?;
+            for graph in [&original.graph, &model.graph] {
+                self.document.at("search.method", self.search.method.check(graph, entry.require.outputs))?;
+            }
             self.document.ensure(
                 entry.label == *name || model.arithmetic.engine().is_some(),
                 &format!("{table}.engine"),
@@ -208,6 +216,11 @@ impl Campaign {
         });
         paired.collect()
     }
+}
+
+/// Works in parallel. Of several errors it always gives the first, which rayon alone would not.
+fn try_each<T: Send, U: Send>(items: impl Iterator<Item = T>, work: impl Fn(T) -> Result<U> + Sync) -> Result<Vec<U>> {
+    items.collect::<Vec<_>>().into_par_iter().map(&work).collect::<Vec<_>>().into_iter().collect()
 }
 
 impl Model {

@@ -6,23 +6,35 @@ use csv::{ReaderBuilder, StringRecord};
 use super::{Dataset, Source, Values, as_label};
 use crate::file;
 
-/// What the columns hold.
+/// Which columns hold what.
 struct Columns {
     count: usize,
     label: Option<usize>,
-    /// Whether the first is pandas's unnamed index.
-    has_index: bool,
+    /// In the order of the image's values.
+    pixels: Vec<usize>,
 }
 
 impl Columns {
+    fn unnamed(count: usize) -> Self {
+        Self { count, label: Some(0), pixels: (1..count).collect() }
+    }
+
     fn named(header: &[&str]) -> Self {
-        let is_label = |name: &&str| ["label", "labels", "class", "target", "y"].contains(&&*name.to_lowercase());
-        let has_index = header.len() > 2 && matches!(header[0], "" | "Unnamed: 0");
-        let first = usize::from(has_index);
-        let stem = |column: usize| header.get(column).map(|name| name.trim_end_matches(|c: char| c.is_ascii_digit()));
-        let starts_with_pixel = stem(first) == stem(first + 1) && stem(first) != Some("");
-        let label = header.iter().position(is_label).or((!starts_with_pixel).then_some(first));
-        Self { count: header.len(), label, has_index }
+        let is_among = |column: usize, names: &[&str]| names.contains(&&*header[column].to_lowercase());
+        let stem = |column: usize| header[column].trim_end_matches(|letter: char| letter.is_ascii_digit());
+        let number = |column: usize| header[column][stem(column).len()..].parse::<u64>().ok();
+        let mut pixels: Vec<usize> = (0..header.len()).filter(|&i| !is_among(i, &["", "unnamed: 0", "id"])).collect();
+        // Most columns may form a series such as `pixel0`, `pixel1`, in any order and among others.
+        let series = stem(header.len() / 2);
+        let in_series = |column: &usize| !series.is_empty() && stem(*column) == series && number(*column).is_some();
+        let is_series = 2 * pixels.iter().copied().filter(in_series).count() > pixels.len();
+        let named = pixels.iter().copied().find(|&i| is_among(i, &["label", "labels", "class", "target", "y"]));
+        let label = named.or(pixels.first().copied().filter(|first| !in_series(first)));
+        pixels.retain(|column| Some(*column) != label && (!is_series || in_series(column)));
+        if is_series {
+            pixels.sort_by_key(|&column| number(column));
+        }
+        Self { count: header.len(), label, pixels }
     }
 }
 
@@ -30,55 +42,46 @@ impl Columns {
 pub(super) fn read(bytes: &[u8], source: &Source) -> Result<Dataset> {
     let text = file::as_text(bytes)?;
     let mut reader = ReaderBuilder::new();
-    let mut reader = reader.has_headers(false).flexible(true).delimiter(delimiter(text)).from_reader(bytes);
-    let (mut record, mut columns) = (StringRecord::new(), None::<Columns>);
+    let mut reader = reader.has_headers(false).flexible(true).delimiter(delimiter(text)).from_reader(text.as_bytes());
+    let (mut record, mut columns) = (StringRecord::new(), Columns::unnamed(0));
     let (mut labels, mut values, mut too_bright) = (Vec::new(), Vec::<f32>::new(), None);
     while reader.read_record(&mut record)? {
         let line = record.position().map_or(0, csv::Position::line);
-        let mut fields: Vec<&str> = record.iter().map(str::trim).collect();
-        fields.truncate(fields.iter().rposition(|field| !field.is_empty()).map_or(0, |last| last + 1));
-        if fields.is_empty() {
-            continue;
-        }
-        if values.is_empty() && is_heading(&fields) {
-            columns = Some(Columns::named(&fields));
-            continue;
-        }
-        if fields[0].starts_with('#') {
-            continue;
-        }
-        // A title, unlike a header, names fewer columns than there are.
-        columns.take_if(|columns| values.is_empty() && columns.count * 2 < fields.len());
-        let columns = columns.get_or_insert(Columns { count: fields.len(), label: Some(0), has_index: false });
-        ensure!(fields.len() > 1, "line {line} has one value, where a label and pixels are expected");
-        ensure!(
-            fields.len() == columns.count,
-            "line {line} has {} values, but the lines before it have {}",
-            fields.len(),
-            columns.count
-        );
-        for (column, field) in fields.iter().enumerate().skip(columns.has_index.into()) {
-            let place = || format!("line {line}, column {}", column + 1);
-            let Some(number) = field.parse::<f64>().ok().filter(|number| number.is_finite()) else {
-                bail!("{}: `{field:.40}` is not a number such as 128 or 0.5", place());
-            };
-            if columns.label == Some(column) {
-                let label = as_label(number);
-                labels.push(label.with_context(|| format!("{}: the label {field} is not a class number", place()))?);
-            } else {
-                too_bright = too_bright.or_else(|| (number > 255.0).then(|| format!("{}: {field}", place())));
-                values.push(number as f32);
+        let fields: Vec<&str> = record.iter().map(str::trim).collect();
+        let Some(last) = fields.iter().rposition(|field| !field.is_empty()) else { continue };
+        let filled = &fields[..=last];
+        // The header is the longest heading. A title names far fewer columns than there are.
+        if values.is_empty() && is_heading(filled) {
+            if filled.len() > columns.count {
+                columns = Columns::named(filled);
             }
+            continue;
+        } else if values.is_empty() && 2 * columns.count < filled.len() {
+            columns = Columns::unnamed(filled.len());
+        }
+        ensure!(!columns.pixels.is_empty(), "line {line} holds no pixels; a row is a label and then pixels");
+        let (found, count) = (filled.len().max(fields.len().min(columns.count)), columns.count);
+        ensure!(found == count, "line {line} has {found} values, but the lines before it have {count}");
+        let cell = |column: usize| format!("line {line}, column {}: `{:.40}`", column + 1, fields[column]);
+        let number = |column: usize| fields[column].parse::<f64>().ok().filter(|number| number.is_finite());
+        if let Some(column) = columns.label {
+            let label = number(column).and_then(as_label);
+            labels.push(label.with_context(|| format!("{} is not a label, which is a class's number", cell(column)))?);
+        }
+        for &column in &columns.pixels {
+            let value =
+                number(column).with_context(|| format!("{} is not a number such as 128 or 0.5", cell(column)))?;
+            too_bright = too_bright.or_else(|| (value > 255.0).then(|| cell(column)));
+            values.push(value as f32);
         }
     }
-    let columns = columns.filter(|_| !values.is_empty()).context("it holds no rows of a label and pixels")?;
+    ensure!(!values.is_empty(), "it holds no rows of a label and pixels");
     let values = match too_bright {
         _ if values.iter().any(|&value| value < 0.0 || value.fract() != 0.0) => Values::Floats(values),
-        Some(pixel) => bail!("{pixel} is not a pixel from 0 to 255"),
+        Some(cell) => bail!("{cell} is not a pixel from 0 to 255"),
         None => Values::Bytes(values.into_iter().map(|value| value as u8).collect()),
     };
-    let width = columns.count - usize::from(columns.has_index) - usize::from(columns.label.is_some());
-    let dataset = source.shape_rows(values, width)?;
+    let dataset = source.shape_rows(values, columns.pixels.len())?;
     if columns.label.is_some() { dataset.with_labels(labels) } else { Ok(dataset) }
 }
 

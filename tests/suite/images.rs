@@ -179,6 +179,8 @@ fn tables_are_read_as_people_save_them() {
         assert_is_the_pair(&dataset);
         assert!(dataset.is_labelled());
     }
+    let shuffled = load(scratch.write("a.csv", "p2,note,p10,p1,y\n(px),,(px),(px),\n2,fine,10,1,7\n")).unwrap();
+    assert_eq!((shuffled.label(0), shuffled.pixels(0)), (Some(7), Pixels::Bytes(&[1, 2, 10])));
     let floats = load(scratch.write("a.csv", "1,0.5,-2,300\n")).unwrap();
     assert_eq!((floats.shape(), floats.pixels(0)), (Shape::vector(3), Pixels::Floats(&[0.5, -2.0, 300.0])));
 }
@@ -251,7 +253,8 @@ fn mistaken_and_oversized_files_are_refused_with_the_cause() {
         ("a.npy", npy("<i2", "(1, 1)", &[0, 1]), "outside 0 to 255"),
         ("a.csv", b"1,2,3\n1,2\n".into(), "line 2 has 2 values"),
         ("a.csv", b"1,2,x,4\n".into(), "line 1, column 3: `x`"),
-        ("a.csv", b"1,2,256\n".into(), "line 1, column 3: 256 is not a pixel"),
+        ("a.csv", b"1,2,256\n".into(), "line 1, column 3: `256` is not a pixel"),
+        ("a.csv", b"1,2,3\n#DIV/0!,2,3\n".into(), "line 2, column 1: `#DIV/0!` is not a label"),
         ("a.csv", b"1;0,5;0,25\n".into(), "`0,5` is not a number"),
     ];
     let scratch = Scratch::new();
