@@ -101,13 +101,13 @@ pub struct IntConv {
 /// How an engine averages the codes of one window.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PoolRule {
-    /// `rne(S / k) + z`, where `S` sums the `k` codes less their zero point.
+    /// `rne(S · (1 / k)) + z`, where `S` sums the `k` codes less their zero point.
     RoundThenShift,
-    /// `rne(S / k + z)`.
+    /// `rne(S · (1 / k) + z)`.
     ShiftThenRound,
     /// ONNX Runtime's pool adds dequantized values in `f32`.
     FloatSum,
-    /// ONNX Runtime's global pool scales `S` once.
+    /// qnnpack, and ONNX Runtime's global pool, scale `S` once.
     ScaledSum,
 }
 
@@ -127,8 +127,8 @@ impl IntPool {
         let sum = |codes: &mut dyn Iterator<Item = i32>| codes.map(|code| code - self.input.zero).sum::<i32>() as f32;
         let mut codes = codes;
         let code = match self.rule {
-            PoolRule::RoundThenShift => (sum(&mut codes) / count).round_ties_even() + zero,
-            PoolRule::ShiftThenRound => (sum(&mut codes) / count + zero).round_ties_even(),
+            PoolRule::RoundThenShift => (sum(&mut codes) * count.recip()).round_ties_even() + zero,
+            PoolRule::ShiftThenRound => (sum(&mut codes) * count.recip() + zero).round_ties_even(),
             PoolRule::FloatSum => {
                 let total: f32 = codes.map(|code| self.input.value(code)).sum();
                 (total / count / self.output.scale + zero).round_ties_even()

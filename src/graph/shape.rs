@@ -85,7 +85,7 @@ impl Window {
         self.kernel[0] * self.kernel[1]
     }
 
-    pub(super) fn output(&self, input: Shape, channels: usize) -> Result<Shape> {
+    pub fn output(&self, input: Shape, channels: usize) -> Result<Shape> {
         const LARGEST: usize = 1 << 20;
         let steps = [self.kernel, self.stride, self.dilation];
         ensure!(!steps.as_flattened().contains(&0), "the kernel size, stride and dilation must be at least 1");

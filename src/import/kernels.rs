@@ -19,6 +19,18 @@ impl Weights {
         self.filter.groups > 1 && self.filter.depth() == 1 && self.filter.width() == 1
     }
 
+    /// Whether fbgemm runs it on its depthwise kernel, which has no form for VNNI.
+    fn suits_fbgemm_depthwise(&self) -> bool {
+        let (filter, window) = (&self.filter, self.filter.window);
+        let side = window.kernel[0];
+        filter.depth() == 1
+            && filter.width() <= 2
+            && filter.groups.is_multiple_of(8)
+            && [3, 5, 7].contains(&side)
+            && window.stride.iter().all(|&stride| stride <= 2)
+            && window == Window { stride: window.stride, ..Window::sliding([side; 2]).padded([side / 2; 2]) }
+    }
+
     fn into_conv(self, input: Quantizer, output: Quantizer, pairing: Pairing, requantize: Requantize) -> IntConv {
         IntConv {
             filter: self.filter,
@@ -87,7 +99,7 @@ pub fn torch_conv(
             }
         }
         _ => {
-            let (bias, bias_gain) = match (weights.is_per_channel, weights.is_depthwise()) {
+            let (bias, bias_gain) = match (weights.is_per_channel, weights.suits_fbgemm_depthwise()) {
                 (true, _) => (with_units(|bias, unit| bias / unit).collect(), 1.0),
                 (false, true) => (with_units(|bias, unit| bias * unit.recip()).collect(), 1.0),
                 (false, false) => (bias.into(), units[0].recip()),
@@ -97,7 +109,17 @@ pub fn torch_conv(
     };
     let pairing = match engine {
         Engine::FbgemmAvx2 => Pairing::Flattened,
-        Engine::OnednnAvx2 if !weights.is_depthwise() => Pairing::WithinTap,
+        Engine::FbgemmVnni if weights.suits_fbgemm_depthwise() => Pairing::Flattened,
+        Engine::OnednnAvx2 if !weights.is_depthwise() => {
+            let filter = &weights.filter;
+            ensure!(
+                filter.groups == 1
+                    || filter.depth() == 1
+                    || filter.depth().is_multiple_of(4) && filter.width().is_multiple_of(4),
+                "how {engine} saturates is known only for groups of one input channel, or of multiples of four"
+            );
+            Pairing::WithinTap
+        }
         _ => Pairing::None,
     };
     Ok(weights.into_conv(input, output, pairing, requantize))
@@ -144,10 +166,7 @@ pub fn add(engine: Engine, a: Quantizer, b: Quantizer, output: Quantizer) -> Res
                 (sum.round_ties_even() as i32).clamp(output.low, output.high)
             })
         }
-        _ => {
-            let value = |code: i32, of: Quantizer| (code as f32).mul_add(of.scale, -of.zero as f32 * of.scale);
-            CodeTable::binary(lowest, whole, |x, y| output.code(value(x, a) + value(y, b)))
-        }
+        _ => CodeTable::binary(lowest, whole, |x, y| output.code(fused_value(x, a) + fused_value(y, b))),
     })
 }
 
@@ -156,8 +175,28 @@ pub fn through_floats(input: Quantizer, function: impl Fn(f32) -> f32, output: Q
     CodeTable::unary(whole(input).low, whole(output), |code| output.code(function(input.value(code))))
 }
 
-pub fn torch_activation(input: Quantizer, activation: Activation, output: Quantizer) -> CodeTable {
-    through_floats(input, |x| activate(activation, x), output)
+/// An activation in PyTorch. qnnpack has tables of its own for sigmoid and tanh.
+pub fn torch_activation(engine: Engine, input: Quantizer, activation: Activation, output: Quantizer) -> CodeTable {
+    CodeTable::unary(0, whole(output), |code| match (engine, activation) {
+        (Engine::Qnnpack, Activation::Sigmoid | Activation::Tanh) => {
+            output.code(activate(activation, input.value(code)))
+        }
+        _ => output.code(activate(activation, fused_value(code, input))),
+    })
+}
+
+/// How PyTorch's vector kernels dequantize.
+fn fused_value(code: i32, quantizer: Quantizer) -> f32 {
+    (code as f32).mul_add(quantizer.scale, -quantizer.zero as f32 * quantizer.scale)
+}
+
+/// ONNX Runtime's product of codes and one constant code.
+pub fn multiply(input: Quantizer, factor: Quantizer, code: i32, output: Quantizer) -> CodeTable {
+    let ratio = input.scale * factor.scale / output.scale;
+    CodeTable::unary(whole(input).low, whole(output), |x| {
+        let product = ((x - input.zero) * (code - factor.zero)) as f32;
+        (product.mul_add(ratio, output.zero as f32).round_ties_even() as i32).clamp(output.low, output.high)
+    })
 }
 
 /// An activation as a runtime computes it in `f32`.

@@ -17,10 +17,10 @@ impl<'a> Lowering<'a> {
         let arity = if matches!(operator, "Neg" | "Sqrt" | "Floor") { 1 } else { 2 };
         ensure!(node.proto.input.len() == arity, "it needs {arity} inputs");
         let (a, b) = (self.value(node, 0)?, self.value(node, arity - 1)?);
-        if operator == "Add"
-            && let Some(sum) = self.fused_add(node, &a, &b)?
+        if matches!(operator, "Add" | "Mul")
+            && let Some(fused) = self.fused_arithmetic(node, &a, &b)?
         {
-            return Ok(Value::Signal(sum));
+            return Ok(Value::Signal(fused));
         }
         Ok(Value::Signal(match (operator, &a, &b) {
             ("Neg", Value::Signal(a), _) => self.negate(a)?,
@@ -35,9 +35,9 @@ impl<'a> Lowering<'a> {
             ("Sub", Value::Signal(a), b) => {
                 self.scale(a, b, "shift", |numbers| Scale::shifting(numbers.iter().map(|x| -x).collect()))?
             }
-            ("Div", Value::Signal(a), b) => self.scale(a, b, "scale", |numbers| Scale::dividing(&numbers))?,
+            ("Div", Value::Signal(a), b) => self.scale(a, b, "scale", dividing)?,
             ("Mul", Value::Signal(signal), factor) | ("Mul", factor, Value::Signal(signal)) => {
-                self.scale(signal, factor, "scale", |numbers| Scale::exact(numbers.clone(), vec![0.0; numbers.len()]))?
+                self.real_multiply(signal, factor)?
             }
             _ => {
                 return self.fold(&a, &b, |a, b| match operator {
@@ -73,6 +73,10 @@ impl<'a> Lowering<'a> {
             }
             _ => bail!("it adds two constants"),
         }
+    }
+
+    pub fn real_multiply(&mut self, signal: &Signal, factor: &Value) -> Result<Signal> {
+        self.scale(signal, factor, "scale", |numbers| Scale::exact(numbers.clone(), vec![0.0; numbers.len()]))
     }
 
     fn negate(&mut self, signal: &Signal) -> Result<Signal> {
@@ -215,6 +219,13 @@ impl<'a> Lowering<'a> {
         let signal = self.softmax_input(node)?;
         self.map_reals(&signal, "softmax", Op::Softmax)
     }
+}
+
+/// Dividing by a power of two is exact, and a quantizer after it may meet ties that allow no doubt.
+fn dividing(divisors: Vec<f64>) -> Scale {
+    let scale = Scale::dividing(&divisors);
+    let is_exact = divisors.iter().zip(&scale.factor).all(|(divisor, &factor)| divisor.mul_add(factor, -1.0) == 0.0);
+    if is_exact { Scale { factor_error: 0.0, ..scale } } else { scale }
 }
 
 pub fn step_name(activation: Activation) -> &'static str {

@@ -59,7 +59,7 @@ impl Lowering<'_> {
         self.fuse(node, &[&layer.input], has_kernel)
     }
 
-    pub fn fused_add(&mut self, node: &Node, a: &Value, b: &Value) -> Result<Option<Signal>> {
+    pub fn fused_arithmetic(&mut self, node: &Node, a: &Value, b: &Value) -> Result<Option<Signal>> {
         let output = match (a, b) {
             (Value::Signal(a), Value::Signal(b)) => self.fused_output(node, &[a, b])?,
             (Value::Signal(signal), Value::Packed(constant)) | (Value::Packed(constant), Value::Signal(signal)) => {
@@ -71,7 +71,8 @@ impl Lowering<'_> {
             }
             _ => None,
         };
-        output.map(|output| self.integer_add(a, b, output)).transpose()
+        let kernel = if node.operator() == "Mul" { Self::integer_multiply } else { Self::integer_add };
+        output.map(|output| kernel(self, a, b, output)).transpose()
     }
 
     fn fuse(&mut self, node: &Node, inputs: &[&Signal], has_kernel: bool) -> Result<Option<Target>> {

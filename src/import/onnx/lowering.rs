@@ -16,6 +16,9 @@ use crate::{
     import::{Engine, network::Network},
 };
 
+/// The domain of ONNX Runtime's float operators that keep channels in blocks.
+const BLOCKED: &str = "com.microsoft.nchwc";
+
 pub struct Lowering<'a> {
     pub outline: &'a Outline<'a>,
     pub network: Network,
@@ -117,12 +120,13 @@ impl<'a> Lowering<'a> {
             ("", "Softmax") => self.softmax(node)?,
             ("", "Conv" | "Gemm" | "MatMul") | ("com.microsoft", "FusedConv" | "FusedGemm") => self.weighted(node)?,
             ("com.microsoft", "MatMulNBits") => self.packed_matmul(node)?,
-            ("", "MaxPool" | "GlobalMaxPool" | "ReduceMax") | ("com.microsoft", "NhwcMaxPool") => {
+            ("" | BLOCKED, "MaxPool" | "GlobalMaxPool" | "ReduceMax") | ("com.microsoft", "NhwcMaxPool") => {
                 self.max_pool(node)?
             }
-            ("", "AveragePool" | "GlobalAveragePool" | "ReduceMean") => self.average_pool(node)?,
+            ("" | BLOCKED, "AveragePool" | "GlobalAveragePool" | "ReduceMean") => self.average_pool(node)?,
             ("" | "com.microsoft", _) if node.is_integer() => self.integer_operator(node)?,
-            ("com.microsoft.nchwc", _) => {
+            (BLOCKED, "ReorderInput" | "ReorderOutput") => self.reorder(node)?,
+            (BLOCKED, _) => {
                 bail!("it is laid out for one processor: save the optimised graph at the level ORT_ENABLE_EXTENDED")
             }
             ("", name) => bail!("the operator {name} is not supported"),

@@ -103,7 +103,7 @@ pub fn window(node: &Node, kernel: Option<[usize; 2]>, input: Shape) -> Result<W
         let Some(list) = node.ints(name)? else { return Ok(None) };
         let sizes = <[i64; N]>::try_from(&list[..])
             .ok()
-            .filter(|sizes| sizes.iter().all(|size| (least..1 << 20).contains(size)));
+            .filter(|sizes| sizes.iter().all(|size| (least..=1 << 12).contains(size)));
         Ok(Some(
             sizes
                 .with_context(|| format!("its `{name}` is {list:?}, which does not suit an image"))?

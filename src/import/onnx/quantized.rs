@@ -143,7 +143,7 @@ impl<'a> Lowering<'a> {
         let scale_place = match operator {
             "QLinearConcat" => 0,
             "QLinearLeakyRelu" | "QLinearSigmoid" | "QLinearAveragePool" | "QLinearGlobalAveragePool" => 3,
-            "QLinearConv" | "QLinearMatMul" | "QLinearAdd" => 6,
+            "QLinearConv" | "QLinearMatMul" | "QLinearAdd" | "QLinearMul" => 6,
             "QGemm" => 7,
             _ => bail!("the operator {operator} is not supported"),
         };
@@ -174,6 +174,13 @@ impl<'a> Lowering<'a> {
             "QLinearAdd" => match (self.operand(node, 0, 0)?, self.operand(node, 3, 0)?, output) {
                 (a, b, Some(output)) => self.integer_add(&a, &b, output)?,
                 (a, b, None) => self.real_add(&a, &b)?,
+            },
+            "QLinearMul" => match (self.operand(node, 0, 0)?, self.operand(node, 3, 0)?, output) {
+                (a, b, Some(output)) => self.integer_multiply(&a, &b, output)?,
+                (Value::Signal(signal), factor, None) | (factor, Value::Signal(signal), None) => {
+                    self.real_multiply(&signal, &factor)?
+                }
+                _ => bail!("it multiplies two constants"),
             },
             _ => self.layer(node, &self.integer_operands(node)?, output)?,
         };
@@ -217,8 +224,8 @@ impl<'a> Lowering<'a> {
     pub fn integer_add(&mut self, a: &Value, b: &Value, output: Target) -> Result<Signal> {
         let (a, b) = match (a, b) {
             (Value::Signal(a), Value::Signal(b)) => (a.clone(), b.clone()),
-            (Value::Signal(a), Value::Packed(b)) => self.beside(a, b, output.shift)?,
-            (Value::Packed(a), Value::Signal(b)) => self.beside(b, a, output.shift).map(|(b, a)| (a, b))?,
+            (Value::Signal(a), Value::Packed(b)) => self.beside(a, b)?,
+            (Value::Packed(a), Value::Signal(b)) => self.beside(b, a).map(|(b, a)| (a, b))?,
             _ => bail!("its inputs are not quantized"),
         };
         let (first, second) = a.form.quantizer().zip(b.form.quantizer()).context("its inputs are not quantized")?;
@@ -226,18 +233,46 @@ impl<'a> Lowering<'a> {
         self.zip(&a, &b, "add", Op::Table(table), output.form())
     }
 
+    pub fn integer_multiply(&mut self, a: &Value, b: &Value, output: Target) -> Result<Signal> {
+        const SUPPORTED: &str = "on codes it is supported only with one constant number";
+        let ((Value::Signal(signal), Value::Packed(factor)) | (Value::Packed(factor), Value::Signal(signal))) = (a, b)
+        else {
+            bail!(SUPPORTED);
+        };
+        let (input, quantizer) = operand_quantizers(signal, factor)?;
+        let code = self.resolve(&factor.codes)?.scalar().context(SUPPORTED)?;
+        let table = kernels::multiply(input, quantizer, byte(code), output.quantizer);
+        self.map(signal, "scale", Op::Table(table), output.form())
+    }
+
     /// A signal, and a second one of its shape that holds a constant's codes.
-    fn beside(&mut self, signal: &Signal, constant: &Packed, shift: i32) -> Result<(Signal, Signal)> {
-        let (grid, input) = (&constant.grid, signal.form.quantizer().context("its input is not quantized")?);
+    fn beside(&mut self, signal: &Signal, constant: &Packed) -> Result<(Signal, Signal)> {
+        let (_, quantizer) = operand_quantizers(signal, constant)?;
         let (signal, codes) = self.align(signal, &self.resolve(&constant.codes)?.values)?;
         ensure!(codes.len() == self.network.shape(signal.node).channels, "its constant differs between pixels");
-        let zero = grid.zero.as_ref().map_or(Ok(0.0), Constant::scalar)?.clamp(-128.0, 255.0) as i32 + shift;
-        let quantizer = Quantizer { scale: grid.scale.scalar()? as f32, zero, ..kernels::whole(input) };
-        let codes = codes.into_iter().map(|code| code.clamp(-128.0, 255.0) as i32 + shift).collect();
-        let form = Target { quantizer, kind: DataType::UINT8, shift }.form();
-        let constant = self.map(&signal, "bias", Op::IntConv(kernels::constant(codes, quantizer)?), form)?;
+        let op = Op::IntConv(kernels::constant(codes.into_iter().map(byte).collect(), quantizer)?);
+        let constant = self.map(
+            &signal,
+            "bias",
+            op,
+            Form::Dequantized { quantizer, is_signed: quantizer.low < 0, is_direct: false },
+        )?;
         Ok((signal, constant))
     }
+}
+
+/// The quantizers of a signal and of a constant, which have one 8-bit type.
+fn operand_quantizers(signal: &Signal, constant: &Packed) -> Result<(Quantizer, Quantizer)> {
+    let input =
+        signal.form.quantizer().filter(|&input| kernels::is_byte(input)).context("its input is not of 8 bits")?;
+    let zero = byte(constant.grid.zero.as_ref().map_or(Ok(0.0), Constant::scalar)?);
+    let [low, high] = constant.codes.kind().and_then(integer_range).unwrap_or_default().map(|end| byte(end as f64));
+    Ok((input, Quantizer { scale: constant.grid.scale.scalar()? as f32, zero, low, high, ..input }))
+}
+
+/// A signed or unsigned 8-bit code.
+pub fn byte(code: f64) -> i32 {
+    (code as i32).clamp(-128, 255)
 }
 
 fn packed<'a>(codes: Value<'a>, grid: Grid) -> Result<Value<'a>> {

@@ -163,6 +163,20 @@ impl<'a> Lowering<'a> {
         Ok(array)
     }
 
+    /// Blocks of channels are only a way to store an image, so a view ignores them.
+    pub fn reorder(&self, node: &Node) -> Result<Signal> {
+        let mut signal = self.signal(node, 0)?;
+        let &[_, channels, _, _] = signal.dims() else { bail!("its input is not an image") };
+        let is_input = node.operator() == "ReorderInput";
+        if !is_input {
+            node.require("channels", channels as i64)?;
+        }
+        if node.flag("channels_last")? {
+            signal.view = signal.view.permuted_axes(if is_input { &[0, 3, 1, 2][..] } else { &[0, 2, 3, 1] });
+        }
+        Ok(signal)
+    }
+
     pub fn pad(&mut self, node: &Node) -> Result<Signal> {
         let signal = self.signal(node, 0)?;
         let pads = self.list(node, "pads", 1)?.context("it lacks its pads")?;

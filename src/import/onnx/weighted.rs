@@ -8,7 +8,7 @@ use super::{
     lowering::Lowering,
     node::{Node, axis},
     pools::window,
-    quantized::Target,
+    quantized::{Target, byte},
     value::{Array, Constant, Form, Grid, Packed, Signal, Value, reshaped},
 };
 use crate::{
@@ -173,7 +173,7 @@ impl<'a> Lowering<'a> {
             .collect();
         let scales: Vec<_> = grid.scale.per_channel(count)?.into_iter().map(|scale| scale as f32).collect();
         let zeros = grid.zero.as_ref().map_or_else(|| Ok(vec![0.0; count]), |zero| zero.per_channel(count))?;
-        let zeros = zeros.into_iter().map(|zero| (zero as i32).clamp(-128, 255) - offset).collect();
+        let zeros = zeros.into_iter().map(|zero| byte(zero) - offset).collect();
         let bias = match &layer.bias {
             // The kernel takes the codes to be in units of the sum, whatever scale the file gives them.
             Some(Value::Packed(bias)) => {

@@ -45,7 +45,7 @@ fn read_safetensors(file: &[u8]) -> Result<StateDict<'_>> {
     let damaged = "its safetensors header is damaged or claims too much, or the file is truncated";
     let archive = SliceSafetensors::new(file).context(damaged)?;
     let mut views = archive.tensors();
-    views.sort_by(|a, b| a.0.cmp(&b.0));
+    views.sort_by(|a, b| alphanumeric_sort::compare_str(&a.0, &b.0));
     let mut state = StateDict::default();
     for (name, view) in views {
         let element = match view.dtype() {
@@ -75,9 +75,7 @@ struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     fn new(storages: Storages<'a>) -> Self {
-        let mut state = StateDict::default();
-        state.is_ordered = true;
-        Self { storages, state, visits: 0 }
+        Self { storages, state: StateDict::default(), visits: 0 }
     }
 
     /// Returns what is left of the key too, which is a prefix of names inside the state dict.

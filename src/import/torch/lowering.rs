@@ -169,8 +169,14 @@ impl<'s> Lowering<'s> {
         let is_relu = (low, high) == (0.0, f64::INFINITY);
         let clipped = match signal.codes {
             Some(codes) if is_relu || self.integer_engine.is_some() => {
-                let whole = Quantizer { low: codes.low.min(0), high: codes.high.max(255), ..codes };
-                let [low, high] = [low, high].map(|end| whole.code(end as f32));
+                let shape = self.network.shape(signal.node);
+                let is_interleaved =
+                    signal.is_channels_last && !signal.is_flat && shape.channels > 1 && shape.pixels() > 1;
+                ensure!(
+                    is_relu || !is_interleaved || self.integer_engine != Some(Engine::Qnnpack),
+                    "on qnnpack, PyTorch's clamp puts a convolution's outputs in the wrong order: use ReLU"
+                );
+                let [low, high] = [low, high].map(|end| kernels::whole(codes).code(end as f32));
                 let reach = Quantizer { low: codes.low.clamp(low, high), high: codes.high.clamp(low, high), ..codes };
                 let node = if reach == codes {
                     signal.node
@@ -191,7 +197,7 @@ impl<'s> Lowering<'s> {
 
     fn curve(&mut self, signal: Signal, step: &str, activation: Activation, slot: Slot) -> Result<Signal> {
         let signal = Signal { is_movable: false, ..signal };
-        let (Some(_), Some(input)) = (self.integer_engine, signal.codes) else {
+        let (Some(engine), Some(input)) = (self.integer_engine, signal.codes) else {
             let reals = self.reals(signal)?;
             let activated = signal.at(self.network.follow(reals, step, Op::Activation(activation))?, None);
             return if self.integer_engine.is_some() { Ok(activated) } else { self.observe(activated, slot, false) };
@@ -204,7 +210,7 @@ impl<'s> Lowering<'s> {
                 self.quantizers.take(slot, &self.last_weighted, signal.codes)?.unwrap_or(byte(input.scale, input.zero))
             }
         };
-        let table = kernels::torch_activation(input, activation, output);
+        let table = kernels::torch_activation(engine, input, activation, output);
         Ok(signal.at(self.network.follow(signal.node, step, Op::Table(table))?, Some(output)))
     }
 
@@ -215,19 +221,29 @@ impl<'s> Lowering<'s> {
         self.observe(Signal { node, ..signal }, Slot::Shared, false)
     }
 
-    fn average(&mut self, signal: Signal, window: Window, count_padding: bool, is_adaptive: bool) -> Result<Signal> {
+    fn average(
+        &mut self,
+        signal: Signal,
+        window: Window,
+        mut count_padding: bool,
+        is_adaptive: bool,
+    ) -> Result<Signal> {
         self.ensure_image(signal)?;
         let pooled = match (self.integer_engine, signal.codes) {
             _ if window.taps() == 1 && window.stride == [1; 2] => signal,
             (Some(engine), Some(codes)) => {
                 let is_planar = !signal.is_channels_last && self.network.shape(signal.node).channels > 1;
-                let rule = match engine {
-                    Engine::Qnnpack => PoolRule::RoundThenShift,
-                    _ if is_planar => PoolRule::ShiftThenRound,
-                    _ => PoolRule::RoundThenShift,
+                let is_global = window == Window::covering(self.network.shape(signal.node));
+                let rule = if engine == Engine::Qnnpack && !window.ceil && (is_global || !is_adaptive) {
+                    count_padding = true;
+                    PoolRule::ScaledSum
+                } else if is_planar {
+                    ensure!(!is_adaptive, "an adaptive pool is supported only after a quantized convolution");
+                    PoolRule::ShiftThenRound
+                } else {
+                    PoolRule::RoundThenShift
                 };
-                let _ = is_adaptive;
-                let pool = IntPool { window, count_padding, rule, input: codes, output: codes };
+                let pool = IntPool { window, count_padding, rule, input: codes, output: kernels::whole(codes) };
                 let name = self.network.number("pool");
                 Signal {
                     node: self.network.push(&name, Op::IntPool(pool), &[signal.node])?,
@@ -264,8 +280,8 @@ impl<'s> Lowering<'s> {
         let node =
             self.network.push(&name, Op::Gather { sources: (0..shape.len()).map(source).collect(), shape }, &[from])?;
         let own = self.quantizers.take(Slot::Subsample, &self.last_weighted, signal.codes)?;
-        let restored = signal.codes.filter(|_| self.integer_engine.is_some());
-        let restored = restored.map(|codes| Quantizer { low: 0, high: 255, ..codes });
+        let restored = signal.codes.filter(|_| self.integer_engine.is_some()).map(kernels::whole);
+
         self.requantize(signal.at(node, kept), own.or(restored), false)
     }
 

@@ -8,6 +8,8 @@ mod state;
 mod storage;
 mod weighted;
 
+use std::collections::HashSet;
+
 use anyhow::{Context, Result, bail, ensure};
 
 use self::{
@@ -31,7 +33,7 @@ pub fn needs(file: &[u8], container: Container, key: Option<&str>) -> Result<Nee
 }
 
 pub fn guess_layers(file: &[u8], container: Container, key: Option<&str>, input: Shape) -> Result<Vec<LayerList>> {
-    guess::layers(&checkpoint::read(file, container, key)?, input)
+    Ok(guess::layers(&checkpoint::read(file, container, key)?, input))
 }
 
 pub fn lower(file: &[u8], container: Container, spec: &ModelSpec) -> Result<Lowered> {
@@ -86,7 +88,7 @@ fn first_layer<'s, 'l>(state: &'s StateDict, layers: &'l [Layer]) -> Result<(&'s
         }
     });
     let first = *names.first().context("the layer list has no `conv` or `linear` layer")?;
-    let known: std::collections::HashSet<_> = state.weighted_layers().map(|(layer, _)| layer).collect();
+    let known: HashSet<_> = state.weighted_layers().map(|(layer, _)| layer).collect();
     let ending = format!(".{first}");
     let prefixes = state.weighted_layers().filter_map(|(layer, _)| layer.strip_suffix(&ending));
     let found = |prefix: &str| names.iter().filter(|name| known.contains(join(prefix, name).as_str())).count();
@@ -104,13 +106,17 @@ fn input_shape(state: &StateDict, given: Option<Shape>, layers: &[Layer], first:
         (Some(given), Some(&[_, channels, _, _]))
             if given.pixels() == 1 && !matches!(layers[0], Layer::Conv { groups: 2.., .. }) =>
         {
-            let side = (given.len() / channels.max(1)).isqrt();
-            let square = Shape::new(channels, side, side);
-            ensure!(square.len() == given.len(), "{given} inputs do not make a square image of {channels} channels");
-            Ok(square)
+            square(given, channels)
         }
         (Some(given), _) => Ok(given),
         (None, Some(&[_, inputs])) => Ok(Shape::vector(inputs)),
         (None, _) => bail!("a state dict does not give the size of its input"),
     }
+}
+
+fn square(vector: Shape, channels: usize) -> Result<Shape> {
+    let side = (vector.len() / channels.max(1)).isqrt();
+    let square = Shape::new(channels, side, side);
+    ensure!(square.len() == vector.len(), "{vector} inputs do not make a square image of {channels} channels");
+    Ok(square)
 }

@@ -4,6 +4,9 @@
 //! addition's, an activation's) are matched to their places by name and order. One that is left
 //! over stays an unused tensor, so the file is refused.
 
+use std::collections::HashSet;
+
+use alphanumeric_sort::compare_str;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::state::{StateDict, join, last_part, parent, some_of};
@@ -26,15 +29,13 @@ pub enum Stage {
 
 impl Stage {
     pub fn of(state: &StateDict) -> Result<Self> {
-        let is_quantized =
-            |layer: &str| state.peek(layer, "weight").is_some_and(|weight| weight.quantization.is_some());
         let is_packed = |layer: &str| state.has(layer, "scale") && state.has(layer, "zero_point");
         if state.names().any(|name| last_part(name) == "fake_quant_enabled" && name.contains(FAKE)) {
             return Ok(Self::Prepared);
         }
         if !state
             .weighted_layers()
-            .any(|(layer, weight)| is_packed(layer) && (is_quantized(layer) || weight.shape.len() == 2))
+            .any(|(layer, weight)| is_packed(layer) && (weight.quantization.is_some() || weight.shape.len() == 2))
         {
             return Ok(Self::Float);
         }
@@ -153,20 +154,14 @@ impl<'s> Quantizers<'s> {
     /// FX's next quantizer. In a prepared model nearly every operator has one, and those that only
     /// move values share that of their input.
     fn take_next(&mut self, slot: Slot, current: Option<Quantizer>) -> Result<Option<Quantizer>> {
-        let Some(next) = self.free.iter().position(|free| free.is_fx && !free.is_used) else {
-            ensure!(slot == Slot::Dropout, "the layer list needs more quantizers than FX left in the file");
-            return Ok(None);
-        };
-        let name = self.free[next].name.clone();
-        let is_shared =
-            || anyhow::Ok(self.read(&name)?.map(|q| (q.scale, q.zero)) == current.map(|q| (q.scale, q.zero)));
-        match slot {
-            Slot::Dropout if !is_shared()? => return Ok(None),
-            Slot::Shared => ensure!(is_shared()?, "`{name}` falls to this layer, but differs from the one before"),
-            _ => {}
-        }
-        self.free[next].is_used = true;
-        self.read(&name)
+        let next = self.free.iter_mut().find(|free| free.is_fx && !free.is_used);
+        let next = next.context("the layer list needs more quantizers than FX left in the file")?;
+        next.is_used = true;
+        let name = next.name.clone();
+        let (quantizer, grid) = (self.read(&name)?, |quantizer: Quantizer| (quantizer.scale, quantizer.zero));
+        let is_shared = current.is_none() || quantizer.map(grid) == current.map(grid);
+        ensure!(slot != Slot::Shared || is_shared, "`{name}` falls to this layer, but differs from the one before");
+        Ok(quantizer)
     }
 
     /// The module that suits a slot and is nearest to a layer. A module that `forward` calls twice
@@ -197,7 +192,7 @@ impl<'s> Quantizers<'s> {
         let stem = |name: &str| name.replace(|letter: char| letter.is_ascii_digit(), "");
         let are_numbered = names.iter().all(|name| stem(name) == stem(names[0]));
         let unused = nearest.iter().copied().filter(|&index| !self.free[index].is_used);
-        let chosen = match (unused.min_by_key(|&index| natural_key(&self.free[index].name)), &nearest[..]) {
+        let chosen = match (unused.min_by(|&a, &b| compare_str(&self.free[a].name, &self.free[b].name)), &nearest[..]) {
             (_, &[only]) => only,
             (Some(next), _) if are_numbered => next,
             _ if slot == Slot::Input && best == 0 && nearest[0] == 0 => 0,
@@ -270,7 +265,7 @@ impl<'s> Quantizers<'s> {
 }
 
 fn free_quantizers(state: &StateDict, stage: Stage) -> Vec<Free> {
-    let owned: std::collections::HashSet<_> = state.weighted_layers().map(|(layer, _)| layer).collect();
+    let owned: HashSet<_> = state.weighted_layers().map(|(layer, _)| layer).collect();
     let mut free = Vec::new();
     for name in state.names() {
         let (module, own) = (parent(name), last_part(name));
@@ -287,21 +282,13 @@ fn free_quantizers(state: &StateDict, stage: Stage) -> Vec<Free> {
             free.push(Free { name: name.into(), is_fx, is_used: false });
         }
     }
-    if !state.is_ordered {
-        free.sort_by_key(|free| natural_key(&free.name));
-    }
+
     free
 }
 
 /// The number in `activation_post_process_3`.
 fn fx_number(module: &str) -> Option<usize> {
     last_part(module).strip_prefix(FAKE)?.strip_prefix('_')?.parse().ok()
-}
-
-/// Sorts `layer2` before `layer10`.
-pub fn natural_key(name: &str) -> Vec<(usize, Vec<u8>)> {
-    let runs = name.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
-    runs.map(|run| (if run[0].is_ascii_digit() { run.len() } else { usize::MAX }, run.into())).collect()
 }
 
 /// Visits every layer, those inside residual blocks too.

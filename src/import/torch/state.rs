@@ -104,8 +104,6 @@ pub struct StateDict<'a> {
     index: HashMap<String, usize>,
     /// A pickled module's settings, such as `conv1.stride`.
     pub settings: HashMap<String, Vec<f64>>,
-    /// Whether the names are in the order of the layers' definition, not sorted.
-    pub is_ordered: bool,
 }
 
 impl<'a> StateDict<'a> {
@@ -121,7 +119,7 @@ impl<'a> StateDict<'a> {
     pub fn narrow(self, prefix: &str) -> Result<Self> {
         let inner = |name: &str| Some(name.strip_prefix(prefix)?.strip_prefix('.')?.to_owned());
         let settings = self.settings.into_iter().filter_map(|(name, value)| Some((inner(&name)?, value))).collect();
-        let mut narrowed = Self { settings, is_ordered: self.is_ordered, ..Self::default() };
+        let mut narrowed = Self { settings, ..Self::default() };
         for (name, tensor) in self.tensors.into_iter().filter_map(|(name, tensor, _)| Some((inner(&name)?, tensor))) {
             narrowed.insert(name, tensor)?;
         }
