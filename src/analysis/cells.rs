@@ -61,20 +61,22 @@ impl<'a> Search<'_, '_, 'a> {
         };
         let mut helpers: Vec<Runner> =
             (0..copies).map(|_| stepped.clone().map(|(side, probe)| (side, probe.clone())).collect()).collect();
-        let (began, first, mut margins) = (Instant::now(), self.position.next_cell, HashMap::new());
+        // The best pace so far, since a busy machine should not make the walk give up.
+        let (mut seconds_a_cell, mut batches, mut margins) = (f64::INFINITY, 0, HashMap::new());
         while self.position.next_cell < count && !self.job.has_failed_early() {
             self.tick()?;
             self.make_room(frame)?;
-            let (done, left) = ((self.position.next_cell - first) as f64, (count - self.position.next_cell) as f64);
+            let left = (count - self.position.next_cell) as f64;
             let time_left = self.job.settings.time.saturating_sub(self.job.started.elapsed()).as_secs_f64();
-            let spent = began.elapsed().as_secs_f64();
-            if left > 1e8 * time_left.max(1.0)
-                || spent > (0.05 * time_left).min(1.0) && left * spent > 1.5 * done * time_left
-            {
+
+            if left > 1e8 * time_left.max(1.0) || batches >= 4 && left * seconds_a_cell > 2.0 * time_left + 1.0 {
                 self.job.obstacle = Some(Obstacle::Cells { log10_count: grid.log10_count() });
                 return anneal::run(self, grid);
             }
+            let began = Instant::now();
             let visits = self.run_cells(grid, &mut helpers)?;
+            (seconds_a_cell, batches) =
+                (seconds_a_cell.min(began.elapsed().as_secs_f64() / visits.len() as f64), batches + 1);
             self.try_best_corners(frame, &planes, &visits);
             for visit in visits {
                 if splits_exactly {

@@ -15,7 +15,7 @@ use super::{
     job::Job,
     ledger::Origin,
     node::{Node, tune},
-    probe::top_class,
+    probe::{Probe, top_class},
     resume::SavedNode,
     star::Path,
 };
@@ -127,7 +127,8 @@ impl Search<'_, '_, '_> {
         const MULTIPLY_ADDS_A_SECOND: f64 = 2e10;
         let inputs = self.job.space.axes.len();
         let most_units = match inputs {
-            ..=4 => tune("CAP4", 3000.0) as usize,
+            ..=1 => tune("CAP1", 200.0) as usize,
+            2..=4 => tune("CAP4", 3000.0) as usize,
             5..=MOST_TILED_INPUTS => 12_000,
             _ => usize::MAX,
         };
@@ -170,15 +171,25 @@ impl Search<'_, '_, '_> {
     fn work_on(&mut self, frame: Arc<Frame>) -> Result<bool, Halt> {
         let (space, skeleton) = (self.job.space, &frame.skeleton);
         self.job.ledger.describe(skeleton);
+        if tune("DEBUG", 0.0) > 0.0 {
+            eprintln!(
+                "frame {:.3}s units {} work {} slack {:.1e} {:?}",
+                self.job.started.elapsed().as_secs_f64(),
+                skeleton.units.len(),
+                skeleton.work(),
+                frame.slack(),
+                self.job.ledger.layers.iter().map(|l| l.unstable).collect::<Vec<_>>()
+            );
+        }
         if frame.slack() > 0.8 * self.job.settings.tolerance {
             self.job.obstacle = Some(Obstacle::Rounding);
         }
         self.revive(&frame);
         let is_piecewise = skeleton.units.iter().all(|unit| unit.curve == Curve::Relu);
         // On a line, exact splitting is cheaper than any bound.
-        let is_short_line = space.axes.len() <= 1 && !space.has_levels() && skeleton.units.len() <= 300;
+        let is_line = space.axes.len() <= 1 && !space.has_levels();
         let is_star = self.job.settings.method == Method::Star;
-        let splits_exactly = is_piecewise && (is_star || is_short_line);
+        let splits_exactly = is_piecewise && (is_star || is_line);
         let quantizers: Vec<_> = self.job.probes.iter().flat_map(|probe| probe.quantizers.clone()).flatten().collect();
         if self.position.unseen.as_ref().is_none_or(|unseen| !unseen.is_empty()) {
             if !quantizers.is_empty() || is_star && space.has_levels() {
@@ -229,7 +240,9 @@ impl Search<'_, '_, '_> {
     /// Reports and saves when either is due, and checks the time. Call it only when every set is
     /// counted in the position or the frontier.
     pub fn tick(&mut self) -> Result<(), Halt> {
-        self.job.report(|job| proved(job, &self.position, &self.frontier, &self.waiting));
+        // A short job should not pay for an interval pass only to show it.
+        let may_run_intervals = self.job.started.elapsed().as_secs() >= 2;
+        self.job.report(|job| proved(job, &self.position, &self.frontier, &self.waiting, may_run_intervals));
         self.job.budget.check_time()?;
         if Instant::now() >= self.next_save {
             self.save();
@@ -245,12 +258,22 @@ impl Search<'_, '_, '_> {
             None => false,
         };
         self.job.variant_range = variant_is_seen.then(|| position.variant_range.clone());
-        self.job.outcome(&proved(self.job, position, &self.frontier, &self.waiting), halt)
+        self.job.outcome(&proved(self.job, position, &self.frontier, &self.waiting, true), halt)
     }
 }
 
 /// Each end's bound over the whole region.
-fn proved(job: &Job, position: &Position, frontier: &Frontier, waiting: &[SavedNode]) -> Vec<f64> {
+fn proved(
+    job: &Job,
+    position: &Position,
+    frontier: &Frontier,
+    waiting: &[SavedNode],
+    may_run_intervals: bool,
+) -> Vec<f64> {
+    let coarse = |is_chosen: fn(&Probe) -> bool| match may_run_intervals || !job.probes.iter().any(is_chosen) {
+        true => job.coarse_ends(is_chosen),
+        false => vec![f64::INFINITY; 2 * job.classes()],
+    };
     let mut bounds: Vec<_> = job.ends().map(|end| position.settled[end.0].max(frontier.top(end.0))).collect();
     let mut include = |end: End, bound: f64| bounds[end.0] = bounds[end.0].max(bound);
     for node in waiting {
@@ -260,15 +283,15 @@ fn proved(job: &Job, position: &Position, frontier: &Frontier, waiting: &[SavedN
     }
     let is_untouched = position.tiles.len() > usize::from(position.unseen.is_some());
     if is_untouched {
-        job.ends().zip(job.coarse_ends(|_| true)).for_each(|(end, bound)| include(end, bound));
+        job.ends().zip(coarse(|_| true)).for_each(|(end, bound)| include(end, bound));
     }
     if let Some(unseen) = position.unseen.as_ref().filter(|unseen| !unseen.is_empty()) {
-        let cells = job.coarse_ends(|probe| probe.is_stepped());
+        let cells = coarse(|probe| probe.is_stepped());
         job.ends().for_each(|end| include(end, add_up(unseen[end.0], cells[end.0])));
     }
     // A search on a large region can do worse than plain intervals.
     if job.ends().any(|end| bounds[end.0] > job.findings.values[end.0] + 1.0) {
-        bounds.iter_mut().zip(job.coarse_ends(|_| true)).for_each(|(bound, coarse)| *bound = bound.min(coarse));
+        bounds.iter_mut().zip(coarse(|_| true)).for_each(|(bound, coarse)| *bound = bound.min(coarse));
     }
     bounds
 }

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 
 use super::Window;
 use crate::numeric::{
-    Product, Rows,
+    Product, Rows, parts,
     rounding::{UNIT, gamma, inflate},
 };
 
@@ -187,7 +187,8 @@ impl Conv {
     /// `nonzero` channels that are not zero.
     pub fn relative_error(&self, nonzero: usize) -> f64 {
         let (taps, depth) = (self.filter.window.taps(), nonzero.min(self.filter.depth()));
-        let roundings = if self.filter.groups == 1 { depth + taps } else { depth * taps + 1 };
+        let roundings =
+            if self.filter.groups == 1 { depth + taps * parts(depth, self.filter.outputs) } else { depth * taps + 1 };
         gamma(roundings + 2) + self.scale.factor_error
     }
 }

@@ -24,7 +24,7 @@ pub struct Rows<'a, T> {
 
 /// `out[targets[i]] += Σⱼ left[i, j] · right[j]`, on the first `width` entries of each row.
 ///
-/// The sum is formed first and then added, so a term passes `right.chosen.len() + 1` roundings.
+/// The sum is formed in at most [`parts`] runs, each of which is then added.
 pub struct Product<'a, T> {
     pub left: &'a [f64],
     /// The steps in `left` for `i` and for `j`.
@@ -34,115 +34,149 @@ pub struct Product<'a, T> {
     pub width: usize,
 }
 
+/// A thin product of long rows waits on memory. It takes this many rows at a time, from end to
+/// end, and fetches the next as it goes.
+const STREAMED_ROWS: usize = 24;
+const STREAMED_WIDTH: usize = 128;
+
+/// The most runs in which a product over `depth` rows of this width is summed.
+pub fn parts(depth: usize, width: usize) -> usize {
+    if width < STREAMED_WIDTH { 1 } else { depth.div_ceil(STREAMED_ROWS) }
+}
+
 impl<T: Copy + Into<f64>> Product<'_, T> {
     /// Adds the product to `out`, whose rows are `stride` apart.
     pub fn add_to(&self, out: &mut [f64], stride: usize) {
         // A band of `left` stays in cache while the panels of `right` pass by.
         const BAND: usize = 96;
-        if !self.right.chosen.is_empty() {
-            for (band, targets) in self.targets.chunks(BAND).enumerate() {
-                let left = &self.left[band * BAND * self.left_steps.0..];
-                add_product(&Product { left, targets, ..*self }, out, stride);
+        let is_streamed = self.targets.len() <= BAND / 3 && self.width >= STREAMED_WIDTH;
+        let (chosen, run) = (self.right.chosen, if is_streamed { STREAMED_ROWS } else { usize::MAX });
+        for (band, targets) in self.targets.chunks(BAND).enumerate() {
+            for first in (0..chosen.len()).step_by(run) {
+                let (chosen, next) = chosen[first..].split_at(run.min(chosen.len() - first));
+                let left = &self.left[band * BAND * self.left_steps.0 + first * self.left_steps.1..];
+                add_product(
+                    &Product { left, targets, right: Rows { chosen, ..self.right }, ..*self },
+                    next,
+                    out,
+                    stride,
+                );
             }
         }
+    }
+}
+
+/// Asks for `count` values from `first` on to be brought into cache. They need not exist.
+#[inline(always)]
+fn prefetch<T>(data: &[T], first: usize, count: usize) {
+    for offset in (0..count).step_by(64 / size_of::<T>()) {
+        let _address = data.as_ptr().wrapping_add(first + offset);
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: a prefetch is a hint. It reads nothing, and cannot fault at any address.
+        unsafe {
+            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(_address.cast())
+        };
     }
 }
 
 vectorised! {
-    fn add_product<T: Copy + Into<f64>>(product: &Product<T>, out: &mut [f64], stride: usize) {
+    /// `next` has the rows that the next call will choose.
+    fn add_product<T: Copy + Into<f64>>(product: &Product<T>, next: &[u32], out: &mut [f64], stride: usize) {
+        let mut work = Work { product, next, out, stride };
         // Each tile fills the vector registers: fewer rows leave room for more columns.
         match_target! {
-            "x86_64+avx512f" => tiled::<T, 8, 4, true>(product, out, stride),
-            "x86_64+avx2+fma" => tiled::<T, 4, 2, true>(product, out, stride),
-            _ => tiled::<T, 2, 2, { cfg!(target_arch = "aarch64") }>(product, out, stride),
+            "x86_64+avx512f" => work.run::<8, 4, true>(),
+            "x86_64+avx2+fma" => work.run::<4, 2, true>(),
+            _ => work.run::<2, 2, { cfg!(target_arch = "aarch64") }>(),
         }
     }
 }
 
-#[inline(always)]
-fn tiled<T: Copy + Into<f64>, const LANES: usize, const VECTORS: usize, const FUSED: bool>(
-    product: &Product<T>,
-    out: &mut [f64],
+struct Work<'a, T> {
+    product: &'a Product<'a, T>,
+    next: &'a [u32],
+    out: &'a mut [f64],
     stride: usize,
-) {
-    let mut column = 0;
-    if product.targets.len() == 1 {
-        while column + 8 * LANES <= product.width {
-            tile::<T, 1, 8, LANES, FUSED>(product, 0, column, out, stride);
+}
+
+impl<T: Copy + Into<f64>> Work<'_, T> {
+    #[inline(always)]
+    fn run<const LANES: usize, const VECTORS: usize, const FUSED: bool>(&mut self) {
+        let mut column = 0;
+        while self.product.targets.len() == 1 && column + 8 * LANES <= self.product.width {
+            self.tile::<1, 8, LANES, FUSED>(0, column);
             column += 8 * LANES;
         }
+        column = self.panels::<VECTORS, LANES, FUSED>(column);
+        if VECTORS > 2 {
+            column = self.panels::<2, LANES, FUSED>(column);
+        }
+        column = self.panels::<1, 4, FUSED>(column);
+        self.panels::<1, 1, FUSED>(column);
     }
-    column = panels::<T, VECTORS, LANES, FUSED>(product, column, out, stride);
-    column = panels::<T, 2, LANES, FUSED>(product, column, out, stride);
-    column = panels::<T, 1, LANES, FUSED>(product, column, out, stride);
-    panels::<T, 1, 1, FUSED>(product, column, out, stride);
-}
 
-/// Covers whole panels from `column` on, and returns the first column left over.
-#[inline(always)]
-fn panels<T: Copy + Into<f64>, const VECTORS: usize, const LANES: usize, const FUSED: bool>(
-    product: &Product<T>,
-    mut column: usize,
-    out: &mut [f64],
-    stride: usize,
-) -> usize {
-    let height = product.targets.len();
-    while column + VECTORS * LANES <= product.width {
-        let mut row = 0;
-        while row + 6 <= height {
-            tile::<T, 6, VECTORS, LANES, FUSED>(product, row, column, out, stride);
-            row += 6;
-        }
-        if row + 3 <= height {
-            tile::<T, 3, VECTORS, LANES, FUSED>(product, row, column, out, stride);
-            row += 3;
-        }
-        match height - row {
-            2 => tile::<T, 2, VECTORS, LANES, FUSED>(product, row, column, out, stride),
-            1 => tile::<T, 1, VECTORS, LANES, FUSED>(product, row, column, out, stride),
-            _ => {}
-        }
-        column += VECTORS * LANES;
-    }
-    column
-}
-
-#[inline(always)]
-fn tile<T: Copy + Into<f64>, const ROWS: usize, const VECTORS: usize, const LANES: usize, const FUSED: bool>(
-    product: &Product<T>,
-    row: usize,
-    column: usize,
-    out: &mut [f64],
-    stride: usize,
-) {
-    let Product { left, left_steps: (row_step, depth_step), right, targets, .. } = *product;
-    let left = &left[row * row_step..];
-    assert!((ROWS - 1) * row_step + (right.chosen.len() - 1) * depth_step < left.len());
-    let mut sums = [[[0.0; LANES]; VECTORS]; ROWS];
-    for (depth, &chosen) in right.chosen.iter().enumerate() {
-        let entries = &right.data[chosen as usize * right.stride + column..][..VECTORS * LANES];
-        let mut vectors = [[0.0; LANES]; VECTORS];
-        for v in 0..VECTORS {
-            for lane in 0..LANES {
-                vectors[v][lane] = entries[v * LANES + lane].into();
+    /// Covers whole panels from `column` on, and returns the first column left over.
+    #[inline(always)]
+    fn panels<const VECTORS: usize, const LANES: usize, const FUSED: bool>(&mut self, mut column: usize) -> usize {
+        let height = self.product.targets.len();
+        while column + VECTORS * LANES <= self.product.width {
+            let mut row = 0;
+            while row + 6 <= height {
+                self.tile::<6, VECTORS, LANES, FUSED>(row, column);
+                row += 6;
             }
+            if row + 3 <= height {
+                self.tile::<3, VECTORS, LANES, FUSED>(row, column);
+                row += 3;
+            }
+            match height - row {
+                2 => self.tile::<2, VECTORS, LANES, FUSED>(row, column),
+                1 => self.tile::<1, VECTORS, LANES, FUSED>(row, column),
+                _ => {}
+            }
+            column += VECTORS * LANES;
         }
-        for (r, sums) in sums.iter_mut().enumerate() {
-            // SAFETY: the assertion above covers the largest index that this loop forms.
-            let factor = unsafe { *left.get_unchecked(r * row_step + depth * depth_step) };
+        column
+    }
+
+    #[inline(always)]
+    fn tile<const ROWS: usize, const VECTORS: usize, const LANES: usize, const FUSED: bool>(
+        &mut self,
+        row: usize,
+        column: usize,
+    ) {
+        let Product { left, left_steps: (row_step, depth_step), right, targets, .. } = *self.product;
+        let (left, next) = (&left[row * row_step..], if row == 0 { self.next } else { &[] });
+        assert!((ROWS - 1) * row_step + (right.chosen.len() - 1) * depth_step < left.len());
+        let mut sums = [[[0.0; LANES]; VECTORS]; ROWS];
+        for (depth, &chosen) in right.chosen.iter().enumerate() {
+            if let Some(&next) = next.get(depth) {
+                prefetch(right.data, next as usize * right.stride + column, VECTORS * LANES);
+            }
+            let entries = &right.data[chosen as usize * right.stride + column..][..VECTORS * LANES];
+            let mut vectors = [[0.0; LANES]; VECTORS];
             for v in 0..VECTORS {
                 for lane in 0..LANES {
-                    let (entry, sum) = (vectors[v][lane], sums[v][lane]);
-                    sums[v][lane] = if FUSED { factor.mul_add(entry, sum) } else { factor * entry + sum };
+                    vectors[v][lane] = entries[v * LANES + lane].into();
+                }
+            }
+            for (r, sums) in sums.iter_mut().enumerate() {
+                // SAFETY: the assertion above covers the largest index that this loop forms.
+                let factor = unsafe { *left.get_unchecked(r * row_step + depth * depth_step) };
+                for v in 0..VECTORS {
+                    for lane in 0..LANES {
+                        let (entry, sum) = (vectors[v][lane], sums[v][lane]);
+                        sums[v][lane] = if FUSED { factor.mul_add(entry, sum) } else { factor * entry + sum };
+                    }
                 }
             }
         }
-    }
-    for r in 0..ROWS {
-        let out = &mut out[targets[row + r] as usize * stride + column..][..VECTORS * LANES];
-        for v in 0..VECTORS {
-            for lane in 0..LANES {
-                out[v * LANES + lane] += sums[r][v][lane];
+        for r in 0..ROWS {
+            let out = &mut self.out[targets[row + r] as usize * self.stride + column..][..VECTORS * LANES];
+            for v in 0..VECTORS {
+                for lane in 0..LANES {
+                    out[v * LANES + lane] += sums[r][v][lane];
+                }
             }
         }
     }
@@ -156,8 +190,9 @@ vectorised! {
             while let Some(out) = out[column..].first_chunk_mut::<WIDTH>() {
                 let mut sums = *out;
                 for (&factor, &chosen) in factors.iter().zip(rows.chosen) {
-                    let weights = &rows.data[chosen as usize * rows.stride + column..][..WIDTH];
-                    for (sum, &weight) in sums.iter_mut().zip(weights) {
+                    let first = chosen as usize * rows.stride + column;
+                    prefetch(rows.data, first + 2 * WIDTH, WIDTH);
+                    for (sum, &weight) in sums.iter_mut().zip(&rows.data[first..][..WIDTH]) {
                         // A difference of two codes times a weight fits 16 bits.
                         *sum = sum.wrapping_add(factor.wrapping_mul(weight.into()).into());
                     }
@@ -183,9 +218,9 @@ mod tests {
     #[test]
     fn every_tiling_matches_the_plain_sum() {
         let mut random = ChaCha8Rng::seed_from_u64(1);
-        for _ in 0..200 {
+        for _ in 0..60 {
             let (height, depth, width) =
-                (random.random_range(1..15), random.random_range(1..9), random.random_range(1..150));
+                (random.random_range(1..15), random.random_range(1..60), random.random_range(1..200));
             let left: Vec<f64> = (0..height * depth).map(|_| random.random_range(-9..9).into()).collect();
             let right: Vec<f32> = (0..12 * width).map(|_| random.random_range(-9i8..9).into()).collect();
             let chosen: Vec<u32> = (0..depth).map(|_| random.random_range(0..12)).collect();
@@ -199,8 +234,8 @@ mod tests {
             let product = Product { left: &left, left_steps: (1, height), right, targets: &targets, width };
             let mut outs = [(); 3].map(|()| vec![1.0; height * width]);
             product.add_to(&mut outs[0], width);
-            tiled::<f32, 4, 2, true>(&product, &mut outs[1], width);
-            tiled::<f32, 2, 2, false>(&product, &mut outs[2], width);
+            Work { product: &product, next: &[], out: &mut outs[1], stride: width }.run::<4, 2, true>();
+            Work { product: &product, next: &[], out: &mut outs[2], stride: width }.run::<2, 2, false>();
             assert!(outs.iter().all(|out| *out == expected));
         }
     }

@@ -8,4 +8,4 @@ pub mod rounding;
 
 pub use interval::Interval;
 pub(crate) use kernel::vectorised;
-pub use kernel::{Product, Rows, add_integer_rows};
+pub use kernel::{Product, Rows, add_integer_rows, parts};
