@@ -28,6 +28,8 @@ pub mod store;
 
 pub mod runner;
 
+pub mod present;
+
 pub mod tui;
 
 pub mod report;

@@ -42,6 +42,12 @@ pub fn number(value: f64) -> String {
     }
 }
 
+/// Like [`number`], without its trailing zeros.
+pub fn short(value: f64) -> String {
+    let rounded = number(value).parse().unwrap_or(value);
+    if rounded == 0.0 || (1e-3..1e6).contains(&rounded.abs()) { rounded.to_string() } else { format!("{rounded:e}") }
+}
+
 /// Like [`number`], but never below the value, so that a printed upper bound is still one.
 pub fn at_most(value: f64) -> String {
     let nearest = number(value);

@@ -5,6 +5,7 @@
 mod anneal;
 mod branch;
 mod cells;
+pub mod explain;
 mod findings;
 mod frame;
 mod frontier;

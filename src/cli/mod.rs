@@ -11,7 +11,9 @@ mod output;
 mod plain;
 mod report;
 mod run;
+mod show;
 mod tools;
+mod watch;
 
 use std::{
     io::{self, Write},
@@ -41,6 +43,10 @@ enum Command {
     Run(run::Args),
     /// Write a report on a campaign's results
     Report(report::Args),
+    /// Show the dashboard, read-only, for a campaign that is running or done
+    Watch(watch::Args),
+    /// Print one job: its ranges, its witness and why the models differ there
+    Show(show::Args),
     /// Load a campaign, and print its layers, sizes, accuracy, agreement and number of jobs
     Check(check::Args),
     /// Draft a campaign for some models and images
@@ -65,6 +71,8 @@ impl Command {
         match self {
             Self::Run(args) => args.run(out),
             Self::Report(args) => args.run(out),
+            Self::Watch(args) => args.run(out),
+            Self::Show(args) => args.run(out),
             Self::Check(args) => args.run(out),
             Self::Init(args) => args.run(out),
             Self::Compare(args) => args.run(out),

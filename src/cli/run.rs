@@ -2,7 +2,7 @@
 
 use std::{
     env,
-    io::Write,
+    io::{self, Write},
     num::NonZeroU16,
     sync::Arc,
     thread,
@@ -19,6 +19,7 @@ use crate::{
     numeric::device,
     runner::{self, Control, Ending, Event, Options, Shard, Tally},
     text,
+    tui::{self, Seat},
 };
 
 #[derive(clap::Args)]
@@ -63,11 +64,25 @@ impl Args {
         let shard_note = shard.map(|shard| format!(", shard {shard}")).unwrap_or_default();
         let title = format!("{}{shard_note}, on {} ({device})", plan.campaign.name, text::counted(threads, "thread"));
         let deadline = self.until.into_iter().chain(self.within).min();
-        let options = Options { pool, shard, deadline, control };
+        let options = Options { pool, shard, deadline, control: control.clone() };
         let mut events = runtime.block_on(runner::start(plan.clone(), options))?;
 
         let mut plain = Plain::new(title, &plan.campaign.output);
-        while let Some(event) = events.blocking_recv() {
+        let mut ending = None;
+        if !self.plain && tui::has_terminal() {
+            let mut notices = Vec::new();
+            let observe = |event: &Event| {
+                let _ = match event {
+                    Event::Notice(_) => plain.show(event, &mut notices),
+                    _ => plain.show(event, &mut io::sink()),
+                };
+            };
+            // If the terminal fails, the run goes on with lines.
+            ending = runtime.block_on(tui::show(&plan, Seat::Runner, &control, &mut events, observe)).ok();
+            control.set_paused(false);
+            let _ = out.write_all(&notices);
+        }
+        while let Some(event) = ending.take().map(Event::Ended).or_else(|| events.blocking_recv()) {
             // The audit matters more than its lines, so it goes on if they cannot be written.
             let _ = plain.show(&event, out);
             if let Event::Ended(ending) = event {

@@ -4,9 +4,11 @@ mod conv;
 mod float;
 mod gradient;
 mod integer;
+mod single;
 mod trace;
 
 pub use float::softmax;
 pub use gradient::gradient;
 pub use integer::{SAFE_CODE, hot_pairs};
+pub use single::single_precision;
 pub use trace::{Precision, Trace};

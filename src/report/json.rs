@@ -4,11 +4,14 @@ use std::io::{BufWriter, Write};
 
 use anyhow::Result;
 use serde::Serialize;
+use serde_json::{Value, json};
 
 use crate::{
     analysis::{Agreement, Obstacle, Outcome, Stopped, Verdict, Witness},
+    campaign::Plan,
     numeric::Interval,
-    store::Reader,
+    runner::Tally,
+    store::{Listing, Reader, Record, Snapshot},
 };
 
 /// One job's object. An end with no finite bound is written as `null`.
@@ -69,31 +72,58 @@ impl<'a> From<&'a Outcome> for Findings<'a> {
     }
 }
 
-/// Writes `{"jobs": [...]}` with each job that has a result, in the campaign's order.
-pub async fn write(reader: &mut Reader, out: &mut dyn Write) -> Result<()> {
+impl<'a> Job<'a> {
+    /// `number` is the job's position in the listing.
+    pub fn new(listing: &'a Listing, number: usize, record: &'a Record, outcome: Option<&'a Outcome>) -> Self {
+        let job = listing.job(number);
+        let variant = &listing.variants[job.variant];
+        Self {
+            variant: &variant.name,
+            engine: variant.engine.as_deref(),
+            image: job.image,
+            region: &listing.regions[job.region],
+            verdict: record.verdict(&variant.require),
+            error: record.error.as_deref(),
+            findings: outcome.map(Findings::from),
+        }
+    }
+}
+
+/// Writes the models, the class names and each job that has a result, in the campaign's order.
+pub async fn write(plan: &Plan, reader: &mut Reader, out: &mut dyn Write) -> Result<()> {
     let listing = reader.listing().clone();
-    let mut lines = vec![String::new(); listing.jobs.len()];
-    reader
-        .for_each(|number, record, outcome| {
-            let job = listing.job(number);
-            let variant = &listing.variants[job.variant];
-            lines[number] = serde_json::to_string(&Job {
-                variant: &variant.name,
-                engine: variant.engine.as_deref(),
-                image: job.image,
-                region: &listing.regions[job.region],
-                verdict: record.verdict(&variant.require),
-                error: record.error.as_deref(),
-                findings: outcome.map(Findings::from),
-            })?;
-            Ok(())
-        })
-        .await?;
+    let (mut lines, mut records) = (vec![String::new(); listing.jobs.len()], vec![None; listing.jobs.len()]);
+    let visit = |number: usize, record: &Record, outcome: Option<&Outcome>| {
+        lines[number] = serde_json::to_string(&Job::new(&listing, number, record, outcome))?;
+        records[number] = Some(record.clone());
+        Ok(())
+    };
+    reader.for_each(visit).await?;
+    let models = models(plan, &Tally::of_variants(&Snapshot { listing, records, stale: 0 }));
+    let classes: Vec<_> = (0..plan.original.graph.output_count()).map(|class| plan.class_name(class)).collect();
+
     let mut out = BufWriter::with_capacity(1 << 16, out);
-    write!(out, "{{\"jobs\": [")?;
+    writeln!(out, "{{\"original\": {},\n\"variants\": {},", models[0], json!(models[1..]))?;
+    write!(out, "\"classes\": {},\n\"jobs\": [", json!(classes))?;
     for (index, line) in lines.iter().filter(|line| !line.is_empty()).enumerate() {
         write!(out, "{}\n{line}", if index == 0 { "" } else { "," })?;
     }
     writeln!(out, "\n]}}")?;
     Ok(out.flush()?)
+}
+
+/// The original, and then each variant with its verdict.
+fn models(plan: &Plan, tallies: &[Tally]) -> Vec<Value> {
+    let describe = |(_, file, model): (_, _, &crate::import::Model)| {
+        let (engine, arithmetic) = (model.arithmetic.engine(), model.arithmetic.to_string());
+        json!({ "file": file, "sha256": model.sha256, "bytes": model.file_bytes, "engine": engine, "arithmetic": arithmetic })
+    };
+    let mut models: Vec<_> = super::models(plan).map(describe).collect();
+    for ((model, variant), tally) in models[1..].iter_mut().zip(&plan.variants).zip(tallies) {
+        model["name"] = json!(variant.name);
+        model["verdict"] = json!(tally.verdict());
+        model["images"] = json!({ "pass": tally.images.pass, "total": tally.images.total() });
+        model["pending"] = json!(tally.jobs.pending);
+    }
+    models
 }

@@ -1,0 +1,190 @@
+//! One job in words.
+
+use anyhow::Result;
+
+use super::{Advice, channel_name, movement, stop_reason, threshold};
+use crate::{
+    analysis::{Agreement, LayerSets, Outcome, Verdict, Witness, explain::Explanation},
+    campaign::{Extent, Job, Patch, Plan, Variant},
+    numeric::Interval,
+    store::{Record, Snapshot, Summary},
+    text,
+};
+
+/// How many of a witness's values are spelt out.
+const VALUES_SHOWN: usize = 3;
+
+/// A job with what is known of it.
+#[derive(Clone, Copy)]
+pub struct Case<'a> {
+    pub plan: &'a Plan,
+    pub job: Job,
+    pub record: Option<&'a Record>,
+}
+
+impl<'a> Case<'a> {
+    /// The label of the fact that says which setting to change.
+    pub const ADVICE: &'static str = "To decide";
+    pub const CLASS_HEADINGS: [&'static str; 5] =
+        ["Class", "Original on the image", "Variant's guaranteed range", "Difference, witnessed", "Difference, proved"];
+
+    /// `number` is the job's position in the snapshot.
+    pub fn new(plan: &'a Plan, snapshot: &'a Snapshot, number: usize) -> Self {
+        Self { plan, job: snapshot.listing.job(number), record: snapshot.records[number].as_ref() }
+    }
+
+    pub fn variant(&self) -> &'a Variant {
+        &self.plan.variants[self.job.variant]
+    }
+
+    pub fn patch(&self) -> &'a Patch {
+        &self.plan.regions[self.job.region]
+    }
+
+    pub fn verdict(&self) -> Option<Verdict> {
+        self.record.map(|record| record.verdict(&self.variant().require))
+    }
+
+    pub fn summary(&self) -> Option<&'a Summary> {
+        self.record?.summary.as_ref()
+    }
+
+    pub fn error(&self) -> Option<&'a str> {
+        self.record?.error.as_deref()
+    }
+
+    pub fn advice(&self) -> Option<Advice> {
+        Advice::on(self.record?, &self.variant().require)
+    }
+
+    /// The witnessed and the proved discrepancy, each rounded so that it stays true.
+    pub fn bounds(&self) -> [String; 2] {
+        let bounds = |summary: &Summary| [text::at_least(summary.witnessed), text::at_most(summary.proved)];
+        self.summary().map(bounds).unwrap_or_default()
+    }
+
+    /// The image's number, with its class if it has a label.
+    pub fn image(&self) -> String {
+        let image = self.job.image;
+        self.plan.label_name(image).map_or(image.to_string(), |label| format!("{image} ({label})"))
+    }
+
+    pub fn title(&self) -> String {
+        format!("{}, image {}, {}", self.variant().label, self.image(), self.patch().name)
+    }
+
+    pub fn region(&self) -> String {
+        let patch = self.patch();
+        format!("{} at row {}, column {}", movement(patch, self.plan.dataset.shape()), patch.at[0], patch.at[1])
+    }
+
+    /// Why the job does not pass, in a line. Empty if it does, or has not run.
+    pub fn problem(&self) -> String {
+        let (require, [witnessed, _]) = (self.variant().require, self.bounds());
+        match (self.error(), self.advice(), self.summary()) {
+            (Some(error), ..) => error.into(),
+            (_, Some(advice), _) => format!("{}. To decide it, {}", advice.cause, advice.remedy),
+            (.., Some(summary)) if require.max_discrepancy.is_some_and(|limit| summary.witnessed > limit) => {
+                format!("a discrepancy of {witnessed} exceeds the threshold of {}", threshold(require.max_discrepancy))
+            }
+            _ if self.verdict() == Some(Verdict::Fail) => "the models give different classes".into(),
+            _ => String::new(),
+        }
+    }
+
+    /// Labelled lines, the most telling first. Without the outcome, some are left out.
+    pub fn facts(&self, outcome: Option<&Outcome>) -> Vec<(&'static str, String)> {
+        let mut facts = Vec::from_iter(self.error().map(|error| ("Error", error.into())));
+        let (Some(record), Some(summary)) = (self.record, self.summary()) else { return facts };
+        let ([witnessed, proved], limit) = (self.bounds(), threshold(self.variant().require.max_discrepancy));
+        facts.push(("Discrepancy", format!("{witnessed} witnessed, {proved} proved, threshold {limit}")));
+        let (sets, time) = (text::counted(summary.sets as usize, "set"), text::duration(summary.seconds));
+        facts.push(("Stopped", format!("{}, after {sets} and {time}", stop_reason(summary, record.finished))));
+        facts.extend(self.advice().map(|advice| (Self::ADVICE, advice.remedy.into())));
+        let Some(outcome) = outcome else { return facts };
+        facts.push(("Witness", self.describe(&outcome.witness)));
+        if outcome.original.len() > 1 {
+            facts.push(("Class", self.agreement(summary, &outcome.agreement)));
+        }
+        let unchecked = |bound| format!("the MILP solver's bound is {}, which is no proof", text::number(bound));
+        facts.extend(outcome.unchecked_bound.map(|bound| ("Unchecked", unchecked(bound))));
+        facts
+    }
+
+    fn agreement(&self, summary: &Summary, agreement: &Agreement) -> String {
+        let name = |class| self.plan.class_name(class);
+        match agreement {
+            Agreement::Proved => "the models agree on the whole region".into(),
+            Agreement::Unknown => {
+                let classes = [summary.original_class, summary.variant_class].map(name);
+                format!("on the image the original says {} and the variant {}", classes[0], classes[1])
+            }
+            Agreement::Refuted { witness, original, variant } => {
+                let (original, variant) = (name(*original), name(*variant));
+                format!("the original says {original} but the variant {variant}, on {}", self.describe(witness))
+            }
+        }
+    }
+
+    /// How a witness differs from the image: in 8-bit levels if its region has those.
+    fn describe(&self, witness: &Witness) -> String {
+        let (image, shape) = (self.plan.input(self.job.image), self.plan.dataset.shape());
+        let levels = self.plan.campaign.input.as_ref().filter(|_| matches!(self.patch().extent, Extent::Levels(_)));
+        let moved: Vec<_> = witness.indices.iter().zip(&witness.values).filter(|&(&at, &to)| image[at] != to).collect();
+        let change = |&(&index, &value): &(&usize, &f32)| {
+            let (channel, pixel) = (index / shape.pixels(), index % shape.pixels());
+            let [from, to] = [image[index], value].map(|value| match levels {
+                Some(input) => input.pixel(channel, value).to_string(),
+                None => text::number(value.into()),
+            });
+            let place = (shape.pixels() > 1).then(|| format!(" ({}, {})", pixel / shape.width, pixel % shape.width));
+            format!("{}{} {from} → {to}", channel_name(channel, shape), place.unwrap_or_default())
+        };
+        let shown = moved.iter().take(VALUES_SHOWN).map(change).collect::<Vec<_>>().join(", ");
+        match moved.len() {
+            0 => "the image itself".into(),
+            1..=VALUES_SHOWN => shown,
+            many => format!("{shown} and {} more", text::count(many - VALUES_SHOWN)),
+        }
+    }
+
+    /// The cells under [`Self::CLASS_HEADINGS`].
+    pub fn class_row(&self, outcome: &Outcome, class: usize) -> [String; 5] {
+        let proved = |range: Interval| format!("{} to {}", text::at_least(range.low), text::at_most(range.high));
+        let witnessed = outcome.witnessed[class];
+        [
+            self.plan.class_name(class),
+            text::number(outcome.original[class]),
+            proved(outcome.variant_range[class]),
+            format!("{} to {}", text::number(witnessed.low), text::number(witnessed.high)),
+            proved(outcome.proved[class]),
+        ]
+    }
+
+    /// Runs both models on the witness.
+    pub fn explain(&self, outcome: &Outcome) -> Result<Explanation> {
+        let (variant, input) = (self.variant(), outcome.witness.input(&self.plan.input(self.job.image)));
+        Explanation::new(&self.plan.original.graph, &variant.model.graph, &input, variant.require.outputs)
+    }
+}
+
+/// Up to `count` classes, in order: those whose differences reach furthest.
+pub fn widest_classes(outcome: &Outcome, count: usize) -> Vec<usize> {
+    heaviest(outcome.witnessed.iter().map(|range| range.magnitude()), count)
+}
+
+/// Up to `count` of the layers at which anything happened, in order: those that made most sets.
+pub fn busiest_layers(layers: &[LayerSets], count: usize) -> Vec<&LayerSets> {
+    let active: Vec<_> = layers.iter().filter(|layer| layer.split > 0 || layer.unstable > 0).collect();
+    let weights = active.iter().map(|layer| layer.split as f64 + 1e-9 * layer.unstable as f64);
+    heaviest(weights, count).into_iter().map(|place| active[place]).collect()
+}
+
+/// The places of the `count` largest weights, in order.
+fn heaviest(weights: impl Iterator<Item = f64>, count: usize) -> Vec<usize> {
+    let mut weights: Vec<_> = weights.enumerate().collect();
+    weights.sort_by(|a, b| b.1.total_cmp(&a.1));
+    let mut places: Vec<_> = weights.iter().take(count).map(|&(place, _)| place).collect();
+    places.sort_unstable();
+    places
+}

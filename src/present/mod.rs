@@ -1,0 +1,65 @@
+//! What the dashboard, the reports and `show` all say about results, worded once.
+//!
+//! Strings here hold users' names as they are. Whoever prints one escapes it for their medium.
+
+mod advice;
+mod case;
+mod cause;
+mod standing;
+
+pub use advice::{Advice, stop_reason};
+pub use case::{Case, busiest_layers, widest_classes};
+pub use cause::causes;
+pub use standing::{Standing, worst_jobs};
+
+use crate::{
+    analysis::{Outputs, Verdict},
+    campaign::{Patch, Variant},
+    graph::Shape,
+    text,
+};
+
+/// Every state of a job, in the order in which they are listed. One with no result has no verdict.
+pub const VERDICTS: [Option<Verdict>; 5] =
+    [Some(Verdict::Pass), Some(Verdict::Fail), Some(Verdict::Undecided), Some(Verdict::Error), None];
+
+pub fn word(verdict: Option<Verdict>) -> &'static str {
+    match verdict {
+        Some(Verdict::Pass) => "pass",
+        Some(Verdict::Fail) => "fail",
+        Some(Verdict::Undecided) => "undecided",
+        Some(Verdict::Error) => "error",
+        None => "not run",
+    }
+}
+
+pub fn threshold(limit: Option<f64>) -> String {
+    limit.map_or("none".into(), text::short)
+}
+
+/// What a variant must meet, such as `logits within 1.5, on every image`.
+pub fn requirement(Variant { require, share, .. }: &Variant) -> String {
+    let outputs = if require.outputs == Outputs::Logits { "logits" } else { "probabilities" };
+    let limit = require.max_discrepancy.map_or("any proved bound".into(), |limit| limit.to_string());
+    let class = if require.same_class { " and the same class" } else { "" };
+    let images = share.map_or("every image".into(), |share| format!("{}% of the images", (100.0 * share) as f32));
+    format!("{outputs} within {limit}{class}, on {images}")
+}
+
+pub fn channel_name(channel: usize, shape: Shape) -> String {
+    match shape.channels {
+        3 if shape.pixels() > 1 => ["red", "green", "blue"][channel].into(),
+        _ if shape.pixels() == 1 => format!("input {channel}"),
+        _ => format!("channel {channel}"),
+    }
+}
+
+/// What moves in a region and how far, such as `1×1, red, ±0.05`.
+pub fn movement(patch: &Patch, shape: Shape) -> String {
+    let channels = match patch.channels.len() {
+        all if all == shape.channels => "all channels".into(),
+        many @ 4.. => format!("{many} channels"),
+        _ => patch.channels.iter().map(|&channel| channel_name(channel, shape)).collect::<Vec<_>>().join(" and "),
+    };
+    format!("{}×{}, {channels}, {}", patch.size[0], patch.size[1], patch.extent)
+}

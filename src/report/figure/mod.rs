@@ -1,0 +1,175 @@
+//! The report's figures, each from plain numbers to the text of an SVG file.
+
+mod job;
+mod variants;
+
+use std::ops::Range;
+
+use anyhow::Result;
+pub use job::{ClassRange, growth, sets, whiskers};
+use plotters::{
+    coord::{Shift, types::RangedCoordf64},
+    prelude::*,
+    style::text_anchor::{HPos, Pos, VPos},
+};
+pub use variants::{BandPoint, Spread, band, distribution, trade_off};
+
+use crate::{analysis::Verdict, text};
+
+const WIDTH: u32 = 840;
+/// The room above a chart for the title and the legend.
+const HEADER: u32 = 62;
+/// The room below a chart for its ticks and the name of its axis.
+const FOOTER: u32 = 46;
+/// The room for the names of rows, and how many columns of text fit there.
+const NAMES: (u32, usize) = (180, 22);
+
+// Okabe and Ito's colours, which most colour-blind readers can tell apart.
+const BLUE: RGBColor = RGBColor(0, 114, 178);
+const SKY: RGBColor = RGBColor(86, 180, 233);
+const GREEN: RGBColor = RGBColor(0, 158, 115);
+const AMBER: RGBColor = RGBColor(230, 159, 0);
+const VERMILION: RGBColor = RGBColor(213, 94, 0);
+const INK: RGBColor = RGBColor(31, 35, 40);
+const MUTED: RGBColor = RGBColor(101, 109, 118);
+const GRID: RGBColor = RGBColor(230, 233, 237);
+
+type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
+type Chart<'a, 'b> = ChartContext<'a, SVGBackend<'b>, Cartesian2d<RangedCoordf64, RangedCoordf64>>;
+
+/// How a series looks in the legend.
+#[derive(Clone, Copy)]
+enum Mark {
+    Bar(RGBColor),
+    Dot(RGBColor),
+    Ring(RGBColor),
+    Threshold,
+}
+
+fn colour(verdict: Verdict) -> RGBColor {
+    match verdict {
+        Verdict::Pass => GREEN,
+        Verdict::Fail => VERMILION,
+        Verdict::Undecided => AMBER,
+        Verdict::Error => MUTED,
+    }
+}
+
+fn font(colour: &'static RGBColor, align: HPos) -> TextStyle<'static> {
+    TextStyle::from(("sans-serif", 15)).color(colour).pos(Pos::new(align, VPos::Center))
+}
+
+/// Draws on an opaque card, so that the figure reads the same on a light page and a dark one.
+fn card(title: &str, legend: &[(Mark, &str)], height: u32, draw: impl FnOnce(&Area) -> Result<()>) -> Result<String> {
+    let mut svg = String::new();
+    {
+        let root = SVGBackend::with_string(&mut svg, (WIDTH, HEADER + height + FOOTER)).into_drawing_area();
+        root.fill(&WHITE)?;
+        let bold = ("sans-serif", 18, FontStyle::Bold).into_font().color(&INK);
+        root.draw(&Text::new(text::clipped(title, 90), (16, 14), bold))?;
+        let (mut x, y) = (16, 44);
+        for &(mark, label) in legend {
+            match mark {
+                Mark::Bar(colour) => root.draw(&Rectangle::new([(x, y - 5), (x + 12, y + 5)], colour.filled()))?,
+                Mark::Dot(colour) => root.draw(&Circle::new((x + 6, y), 4, colour.filled()))?,
+                Mark::Ring(colour) => root.draw(&Circle::new((x + 6, y), 4, colour.stroke_width(2)))?,
+                Mark::Threshold => root.draw(&dashes([(x + 6, y - 7), (x + 6, y + 7)]))?,
+            }
+            root.draw(&Text::new(label, (x + 18, y), font(&MUTED, HPos::Left)))?;
+            x += 38 + label.len() as i32 * 13 / 2;
+        }
+        draw(&root.margin(HEADER, 0, 0, 20))?;
+        root.present()?;
+    }
+    Ok(svg)
+}
+
+fn dashes<P: Clone>(ends: [P; 2]) -> plotters::element::DashedPathElement<std::array::IntoIter<P, 2>, i32> {
+    plotters::element::DashedPathElement::new(ends, 5, 3, INK.stroke_width(1))
+}
+
+/// A range that holds the finite values with a margin, and is never empty.
+fn span(values: impl IntoIterator<Item = f64>) -> Range<f64> {
+    let finite = values.into_iter().filter(|value| value.abs() < 1e300);
+    let (low, high) =
+        finite.map(|value| (value, value)).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).unwrap_or_default();
+    let margin = if high - low > 1e-200 { 0.06 * (high - low) } else { 1.0 }.max(1e-3 * high.abs());
+    low - margin..high + margin
+}
+
+fn from_zero(values: impl IntoIterator<Item = f64>) -> Range<f64> {
+    0.0..span(values.into_iter().chain([0.0])).end
+}
+
+struct Axis<'a> {
+    name: &'a str,
+    range: Range<f64>,
+    label: &'a dyn Fn(&f64) -> String,
+}
+
+impl<'a> Axis<'a> {
+    fn new(name: &'a str, range: Range<f64>) -> Self {
+        Self { name, range, label: &|value| text::short(*value) }
+    }
+}
+
+/// A chart with `left` pixels for its vertical axis, which is left bare if it has no name.
+fn chart<'a, 'b>(area: &'a Area<'b>, left: u32, x: Axis, y: Axis) -> Result<Chart<'a, 'b>> {
+    let mut chart = ChartBuilder::on(area)
+        .x_label_area_size(FOOTER)
+        .y_label_area_size(left)
+        .build_cartesian_2d(x.range, y.range)?;
+    let label_style = ("sans-serif", 15).into_font().color(&MUTED);
+    let mut mesh = chart.configure_mesh();
+    mesh.max_light_lines(0).light_line_style(TRANSPARENT).bold_line_style(GRID).axis_style(MUTED);
+    mesh.label_style(label_style).x_labels(9).y_labels(7).x_desc(x.name).y_desc(y.name);
+    mesh.x_label_formatter(x.label).y_label_formatter(y.label);
+    if y.name.is_empty() {
+        mesh.disable_y_mesh().disable_y_axis();
+    }
+    mesh.draw()?;
+    Ok(chart)
+}
+
+/// A chart with a row for each name, from the top. Row `i` lies between `-i - 1` and `-i`.
+fn rows<'a, 'b>(area: &'a Area<'b>, left: u32, x: Axis, names: &[&str]) -> Result<Chart<'a, 'b>> {
+    let start = x.range.start;
+    let chart = chart(area, left, x, Axis::new("", -(names.len().max(1) as f64)..0.0))?;
+    for (row, name) in names.iter().enumerate().filter(|_| left >= NAMES.0) {
+        let label = Text::new(text::clipped(name, NAMES.1), (-10, 0), font(&INK, HPos::Right));
+        chart.plotting_area().draw(&(EmptyElement::at((start, middle(row))) + label))?;
+    }
+    Ok(chart)
+}
+
+fn middle(row: usize) -> f64 {
+    -(row as f64) - 0.5
+}
+
+/// The nearest value that the range shows, so that an end with no bound runs to the edge.
+fn shown(value: f64, range: &Range<f64>) -> f64 {
+    value.max(range.start).min(range.end)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::numeric::Interval;
+
+    #[test]
+    fn degenerate_numbers_still_draw() {
+        for value in [0.0, 1e-320, 1e308, f64::INFINITY, f64::NAN] {
+            let (name, range) = ("<a\u{1b}>", Interval::new(-value, value));
+            let classes = [ClassRange { name: name.into(), original: value, variant: range, difference: range }];
+            let values = vec![value];
+            let spread =
+                [Spread { name, bytes: 0, verdict: Verdict::Fail, threshold: Some(value), median: value, values }];
+            let points = [BandPoint { original: value, range, samples: vec![value] }];
+            for svg in [whiskers(name, &classes, None), trade_off(&spread), distribution(&spread), band(name, &points)]
+            {
+                let svg = svg.unwrap();
+                assert!(svg.contains(r"&lt;a\u{1b}&gt;") && !svg.contains('\u{1b}'), "{svg}");
+            }
+        }
+    }
+}

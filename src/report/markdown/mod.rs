@@ -1,0 +1,146 @@
+//! The report for people. However many jobs there are, each section has a bounded length.
+
+mod open;
+mod scope;
+mod summary;
+mod variant;
+
+use std::{fs, path::PathBuf};
+
+use anyhow::{Context, Result};
+use rayon::prelude::*;
+
+use super::{
+    Changes,
+    figure::{self, Spread},
+    folder::Folder,
+    markup::{markdown, table},
+    ranking::{self, Ranked},
+    witnesses::Exporter,
+};
+use crate::{
+    analysis::Verdict,
+    campaign::{Plan, Variant},
+    present::{self, Case},
+    store::{Reader, Snapshot},
+    text,
+};
+
+/// The most variants in a figure, and the most that get a section.
+const VARIANTS_SHOWN: usize = 12;
+
+pub struct Report<'a> {
+    plan: &'a Plan,
+    snapshot: &'a Snapshot,
+    ranked: Vec<Ranked>,
+}
+
+impl<'a> Report<'a> {
+    pub fn new(plan: &'a Plan, snapshot: &'a Snapshot) -> Self {
+        Self { plan, snapshot, ranked: ranking::rank(plan, snapshot) }
+    }
+
+    /// Writes into the campaign's output folder, with the witnesses of up to `witnesses` jobs for
+    /// each variant. Returns the page's path.
+    pub async fn write(&self, reader: &mut Reader, against: Option<&Changes>, witnesses: usize) -> Result<PathBuf> {
+        let (plan, output) = (self.plan, &self.plan.campaign.output);
+        let figures = Folder::fresh(output, "report-figures")?;
+        let mut studies = Vec::new();
+        for ranked in self.measured().take(VARIANTS_SHOWN) {
+            studies.extend(variant::Study::read(self, ranked, reader).await?);
+        }
+        let graphs = studies.par_iter().map(|study| &study.case.variant().model.graph);
+        graphs.chain([&plan.original.graph]).for_each(|graph| graph.prepare());
+        let sections: Result<Vec<_>> = studies.par_iter().map(|study| study.section(self, &figures)).collect();
+
+        let mut page = self.summary();
+        page += &against.map(|changes| changes.section(plan, self.snapshot)).unwrap_or_default();
+        page += &self.scope();
+        page += &self.comparison(&figures)?;
+        page += &self.undecided();
+        page += &self.errors();
+        page += &sections?.concat();
+        if self.measured().count() > VARIANTS_SHOWN {
+            page += &format!(
+                "Only the first {VARIANTS_SHOWN} variants have a section. `auditor show` explains any job.\n\n"
+            );
+        }
+        let folder = Folder::fresh(output, "report-witnesses")?;
+        page += &self.witnesses(reader, Exporter { plan, snapshot: self.snapshot, folder, limit: witnesses }).await?;
+
+        let path = output.join("report.md");
+        fs::write(&path, format!("{}\n", page.trim_end()))
+            .with_context(|| format!("cannot write {}", path.display()))?;
+        Ok(path)
+    }
+
+    fn variant(&self, ranked: &Ranked) -> &'a Variant {
+        &self.plan.variants[ranked.variant]
+    }
+
+    fn case(&self, job: usize) -> Case<'a> {
+        Case::new(self.plan, self.snapshot, job)
+    }
+
+    /// The variants that have some ranges.
+    fn measured(&self) -> impl Iterator<Item = &Ranked> {
+        self.ranked.iter().filter(|ranked| !ranked.jobs.is_empty())
+    }
+
+    fn comparison(&self, figures: &Folder) -> Result<String> {
+        let spread = |ranked: &Ranked| {
+            let variant = self.variant(ranked);
+            Some(Spread {
+                name: &variant.label,
+                bytes: variant.model.file_bytes,
+                verdict: ranked.verdict(),
+                threshold: variant.require.max_discrepancy,
+                median: ranked.median?,
+                values: ranked.by_image.clone(),
+            })
+        };
+        let spreads: Vec<_> = self.ranked.iter().filter_map(spread).take(VARIANTS_SHOWN).collect();
+        if spreads.is_empty() {
+            return Ok(String::new());
+        }
+        let size = figures.figure("size", "Size against discrepancy", &figure::trade_off(&spreads)?)?;
+        let images = figures.figure("images", "Discrepancy over the images", &figure::distribution(&spreads)?)?;
+        Ok(format!("## The variants compared\n\n{size}{images}"))
+    }
+
+    async fn witnesses(&self, reader: &mut Reader, exporter: Exporter<'_>) -> Result<String> {
+        let mut rows = Vec::new();
+        for ranked in &self.ranked {
+            let Some(exported) = exporter.export(reader, ranked).await? else { continue };
+            let [inputs, targets, index] = exported.arrays;
+            let pictures = exported.pictures.iter().map(|(image, link)| format!("[![image {image}]({link})]({link})"));
+            rows.push([
+                markdown(&self.variant(ranked).label),
+                text::count(ranked.standing.tally.jobs.fail),
+                text::count(exported.count),
+                format!("[inputs]({inputs}), [targets]({targets}), [index]({index})"),
+                pictures.collect::<Vec<_>>().join(" "),
+            ]);
+        }
+        if rows.is_empty() {
+            return Ok(String::new());
+        }
+        Ok(format!(
+            "## Witnesses\n\nThe inputs behind each variant's worst failures (up to {}, which `--witnesses` sets), or \
+             behind its worst job if none fails. The targets are the original's outputs on them. Regions in `levels` \
+             also give pictures.\n\n{}",
+            text::count(exporter.limit),
+            table(["Variant", "Jobs that fail>", "Witnesses>", "Arrays", "Pictures"], rows)
+        ))
+    }
+}
+
+fn badge(verdict: Option<Verdict>) -> String {
+    let sign = match verdict {
+        Some(Verdict::Pass) => "✅",
+        Some(Verdict::Fail) => "❌",
+        Some(Verdict::Undecided) | None => "❔",
+        Some(Verdict::Error) => "❗",
+    };
+    format!("{sign}\u{a0}{}", present::word(verdict))
+}

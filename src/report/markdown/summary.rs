@@ -1,0 +1,133 @@
+//! The first screen: which variant to ship, and how all of them stand.
+
+use bytesize::ByteSize;
+
+use super::*;
+use crate::{
+    campaign::Accuracy,
+    import::Model,
+    report::{sparsity, statistics::confidence_interval},
+    runner::Counts,
+};
+
+const NONE: &str = "–";
+
+impl Report<'_> {
+    /// The report's answer, in plain text.
+    pub fn conclusion(&self) -> String {
+        let best = &self.ranked[0];
+        let (variant, images) = (self.variant(best), best.standing.tally.images);
+        let (name, passing) =
+            (&variant.label, self.ranked.iter().filter(|ranked| ranked.verdict() == Verdict::Pass).count());
+        let share = format!("{} of {}", text::count(images.pass), text::counted(images.total(), "image"));
+        let size = format!("{:.0}%", 100.0 * variant.model.file_bytes as f64 / self.plan.original.file_bytes as f64);
+        match (best.verdict(), passing) {
+            (Verdict::Pass, 1) => format!("Only {name} passes, at {size} of the original's size."),
+            (Verdict::Pass, _) => format!(
+                "Of the {passing} variants that pass, {name} is the smallest, at {size} of the original's size."
+            ),
+            (Verdict::Fail, _) => format!("No variant passes. The nearest is {name}, which passes on {share}."),
+            _ => format!("No variant is proved to pass yet. The nearest is {name}, which has passed on {share}."),
+        }
+    }
+
+    /// What keeps the results from being the whole story, in plain text.
+    pub fn caveats(&self) -> Vec<String> {
+        let records = &self.snapshot.records;
+        let open = records.iter().filter(|record| !record.as_ref().is_some_and(|record| record.finished)).count();
+        let unfinished = (open > 0).then(|| {
+            let (open, all) = (text::count(open), text::counted(records.len(), "job"));
+            format!("The audit is not finished: {open} of {all} still to run. The figures cover only what is stored.")
+        });
+        unfinished.into_iter().chain(self.snapshot.stale_notice()).collect()
+    }
+
+    pub(super) fn summary(&self) -> String {
+        let mut page =
+            format!("# Audit: {}\n\n**{}**\n\n", markdown(&self.plan.campaign.name), markdown(&self.conclusion()));
+        page.extend(self.caveats().iter().map(|caveat| format!("> [!WARNING]\n> {caveat}\n\n")));
+        page += &self.ranking();
+        page += "Discrepancies are the largest difference of any output. A real input attains *worst*, and none in any \
+                 region exceeds *proved*. *Class changes* counts the jobs with an input that the two models classify \
+                 differently; ≥ means that others were not settled. Accuracy is on the audited images.\n\n";
+        page + &self.shares()
+    }
+
+    fn model_cells(&self, model: &Model, accuracy: Accuracy) -> [String; 3] {
+        let has_accuracy = accuracy.total > 0 && model.graph.output_count() > 1;
+        [
+            ByteSize(model.file_bytes).display().si().to_string().replace(' ', "\u{a0}"),
+            text::percent(sparsity(model)),
+            if has_accuracy { text::percent(accuracy.share()) } else { NONE.into() },
+        ]
+    }
+
+    fn ranking(&self) -> String {
+        let row = |ranked: &Ranked| {
+            let (variant, standing) = (self.variant(ranked), &ranked.standing);
+            let [size, sparsity, accuracy] = self.model_cells(&variant.model, ranked.accuracy);
+            let at_least = if standing.class_unknown > 0 { "≥\u{a0}" } else { "" };
+            let [worst, proved, median, changes] = match ranked.median {
+                Some(median) => [
+                    text::at_least(standing.worst_witnessed),
+                    // A job with no ranges has no bound.
+                    if standing.measured == standing.tally.jobs.total() {
+                        text::at_most(standing.worst_proved)
+                    } else {
+                        NONE.into()
+                    },
+                    text::number(median),
+                    format!("{at_least}{} of {}", text::count(standing.class_changes), text::count(standing.measured)),
+                ],
+                None => [NONE; 4].map(String::from),
+            };
+            let changes = if variant.model.graph.output_count() > 1 { changes } else { NONE.into() };
+            let (name, limit) = (markdown(&variant.label), present::threshold(variant.require.max_discrepancy));
+            [name, badge(Some(ranked.verdict())), worst, proved, median, limit, size, sparsity, accuracy, changes]
+        };
+        let mut original: [String; 10] = Default::default();
+        original[0] = "*original*".into();
+        original[6..9]
+            .clone_from_slice(&self.model_cells(&self.plan.original, ranking::original_accuracy(self.snapshot)));
+        let headings = [
+            "Variant",
+            "Verdict",
+            "Worst>",
+            "Proved>",
+            "Median>",
+            "Threshold>",
+            "Size>",
+            "Sparsity>",
+            "Accuracy>",
+            "Class changes>",
+        ];
+        table(headings, self.ranked.iter().map(row).chain([original]))
+    }
+
+    fn shares(&self) -> String {
+        let row = |ranked: &Ranked| {
+            let (tally, variant) = (ranked.standing.tally, self.variant(ranked));
+            let (passing, judged) = (tally.images.pass, tally.images.total() - tally.images.pending);
+            let [share, interval] = match judged {
+                0 => [NONE; 2].map(String::from),
+                _ => {
+                    let interval = confidence_interval(passing, judged);
+                    let share = Accuracy { right: passing, total: judged }.to_string();
+                    [share, format!("{} to {}", text::percent(interval.low), text::percent(interval.high))]
+                }
+            };
+            [markdown(&variant.label), share, interval, counts(tally.jobs), present::requirement(variant)]
+        };
+        table(["Variant", "Images that pass>", "95% interval>", "Jobs", "Required"], self.ranked.iter().map(row))
+            + "An image passes if it passes in every region. The interval is Wilson's, and holds for new images if \
+               these are a random sample of them.\n\n"
+    }
+}
+
+fn counts(mut counts: Counts) -> String {
+    let part =
+        |verdict| Some(*counts.of(verdict)).filter(|&count| count > 0).map(|count| (count, present::word(verdict)));
+    let parts =
+        present::VERDICTS.into_iter().filter_map(part).map(|(count, word)| format!("{} {word}", text::count(count)));
+    parts.collect::<Vec<_>>().join(", ")
+}

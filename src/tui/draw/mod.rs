@@ -1,0 +1,121 @@
+//! Paints the dashboard. Each screen only formats the rows that it shows.
+
+mod grid;
+mod help;
+mod jobs;
+mod overview;
+mod page;
+mod picture;
+mod sets;
+mod theme;
+mod workers;
+
+use ratatui::{
+    Frame,
+    layout::Constraint::{Fill, Length},
+    prelude::*,
+    widgets::{Paragraph, Wrap},
+};
+
+use super::{
+    board::Board,
+    view::{Tab, View},
+};
+use crate::{campaign::Plan, present::Case, store::Phase, text};
+
+/// Below this size nothing useful fits.
+const SMALLEST: Size = Size::new(60, 16);
+
+#[derive(Clone, Copy)]
+pub struct Scene<'a> {
+    pub plan: &'a Plan,
+    pub board: &'a Board,
+    pub view: &'a View,
+    pub has_colour: bool,
+}
+
+impl<'a> Scene<'a> {
+    pub fn draw(self, frame: &mut Frame) {
+        let area = frame.area();
+        if area.width < SMALLEST.width || area.height < SMALLEST.height {
+            let plea = format!("The dashboard needs {}×{}. Enlarge the terminal.", SMALLEST.width, SMALLEST.height);
+            return frame.render_widget(Paragraph::new(plea).wrap(Wrap { trim: true }), area);
+        }
+        let [header, body, footer] = Layout::vertical([Length(1), Fill(1), Length(1)]).areas(area);
+        self.header(frame, header);
+        match (self.view.page, self.view.tab) {
+            (Some(job), _) => self.page(frame, body, job),
+            (None, Tab::Overview) => self.overview(frame, body),
+            (None, Tab::Workers) => self.workers(frame, body),
+            (None, Tab::Jobs) => self.jobs(frame, body),
+        }
+        frame.render_widget(self.footer(), footer);
+        if self.view.shows_help {
+            help::draw(frame, body);
+        }
+        if !self.has_colour {
+            // The backend would drop the colours itself, but bold and reverse would go with them.
+            frame.buffer_mut().set_style(area, Style::new().fg(Color::Reset).bg(Color::Reset));
+        }
+    }
+
+    fn case(self, job: usize) -> Case<'a> {
+        Case::new(self.plan, &self.board.snapshot, job)
+    }
+
+    fn header(self, frame: &mut Frame, area: Rect) {
+        let tab = |(tab, name): (Tab, &'static str)| match tab == self.view.tab {
+            true => name.fg(theme::ACCENT).bold().reversed(),
+            false => name.into(),
+        };
+        let tabs = Line::from_iter(Tab::ALL.into_iter().zip([" 1 Overview ", " 2 Workers ", " 3 Jobs "]).map(tab));
+        let state = Line::from(self.state());
+        let [left, name, right] =
+            Layout::horizontal([Length(32), Fill(1), Length(state.width() as u16 + 1)]).areas(area);
+        frame.render_widget(tabs, left);
+        let campaign = text::clipped(&self.plan.campaign.name, usize::from(name.width).saturating_sub(2));
+        frame.render_widget(Line::from(format!("{campaign}  ").bold()).right_aligned(), name);
+        frame.render_widget(state, right);
+    }
+
+    fn state(self) -> Span<'static> {
+        match &self.board.live {
+            Some(live) if live.phase == Phase::Stopping => "■ stopping".yellow(),
+            Some(live) if live.paused => "‖ paused".yellow().bold(),
+            Some(live) if live.phase == Phase::Quick => "● quick pass".green(),
+            Some(live) if live.phase == Phase::Refining => "● refining".green(),
+            Some(live) if live.phase == Phase::Alone => "● one at a time".green(),
+            Some(_) => "● running".green(),
+            None if !self.view.is_watcher => "○ starting".dim(),
+            None if self.board.counts().pending == 0 => "○ finished".dim(),
+            None => "○ not running".yellow(),
+        }
+    }
+
+    fn footer(self) -> Line<'a> {
+        let view = self.view;
+        if view.is_typing {
+            let filter = text::printable(&view.jobs.filter);
+            return Line::from(vec![
+                " /".fg(theme::ACCENT).bold(),
+                filter.into(),
+                " ".reversed(),
+                "  enter keep  esc clear".dim(),
+            ]);
+        }
+        if let Some(message) = view.message {
+            return Line::from(format!(" {message}").yellow());
+        }
+        let own: &[_] = match (view.page, view.tab) {
+            (Some(_), _) => &[("esc", "back"), ("←→", "other jobs"), ("↑↓", "scroll")],
+            (None, Tab::Workers) => &[("↑↓", "worker"), ("enter", "open")],
+            (None, _) => &[("↑↓", "move"), ("enter", "open"), ("/", "filter"), ("s", "sort")],
+        };
+        let steering: &[_] =
+            if view.is_watcher { &[("q", "quit")] } else { &[("p", "pause"), ("x", "skip"), ("q", "stop")] };
+        let hints = own.iter().chain(steering).chain(&[("?", "help")]);
+        hints
+            .flat_map(|(key, action)| [format!(" {key} ").fg(theme::ACCENT).bold(), format!("{action} ").dim()])
+            .collect()
+    }
+}
