@@ -3,4 +3,5 @@
 mod campaigns;
 mod commands;
 mod images;
+mod models;
 mod support;

@@ -39,6 +39,13 @@ impl Lowering<'_> {
         )
     }
 
+    /// The optimiser can move padding into the layer after it, which then meets the quantizer.
+    pub fn ensure_padding_stays(&self, node: &Node, input: &Signal) -> Result<()> {
+        let has_window = |reader: &Node| matches!(reader.operator(), "Conv" | "MaxPool" | "AveragePool");
+        let may_move = input.form.is_direct() && self.outline.only_reader(node).is_some_and(has_window);
+        self.ensure_predictable(!may_move, "it pads between a quantizer and a layer")
+    }
+
     /// The quantizer that an operator on these inputs is fused with.
     pub fn fused_output(&mut self, node: &Node, inputs: &[&Signal]) -> Result<Option<Target>> {
         self.fuse(node, inputs, true)
@@ -46,7 +53,7 @@ impl Lowering<'_> {
 
     pub fn fused_layer_output(&mut self, node: &Node, layer: &Layer) -> Result<Option<Target>> {
         let is_packed = matches!(layer.weights, Value::Packed(_));
-        let is_direct = matches!(layer.input.form, Form::Dequantized { is_direct: true, .. });
+        let is_direct = layer.input.form.is_direct();
         self.ensure_predictable(
             is_direct || !is_packed || node.operator() != "MatMul",
             "only its weights are quantized",
@@ -76,8 +83,7 @@ impl Lowering<'_> {
     }
 
     fn fuse(&mut self, node: &Node, inputs: &[&Signal], has_kernel: bool) -> Result<Option<Target>> {
-        let is_direct = |input: &&Signal| matches!(input.form, Form::Dequantized { is_direct: true, .. });
-        if self.runtime.is_none() || !inputs.iter().all(is_direct) {
+        if self.runtime.is_none() || !inputs.iter().all(|input| input.form.is_direct()) {
             return Ok(None);
         }
         let is_unsigned_byte = |input: &&Signal| matches!(input.form, Form::Dequantized { quantizer, is_signed: false, .. } if quantizer.high <= 255);

@@ -126,10 +126,7 @@ impl<'a> Outline<'a> {
         let channels_last = has_batch
             && match image.map(|i| [fits([i.channels, i.height, i.width]), fits([i.height, i.width, i.channels])]) {
                 Some([first, last]) if first != last => last,
-                _ => {
-                    sizes.len() == 3 && self.moves_channels_first()
-                        || matches!(sizes[..], [Some(5..), Some(2..), Some(1..=4)])
-                }
+                _ => self.suggests_channels_last(&sizes),
             };
         let wanted = match (images, sizes.len()) {
             (Some(i), 3) if channels_last => vec![i.height, i.width, i.channels],
@@ -160,14 +157,16 @@ impl<'a> Outline<'a> {
         Ok(Input { shape, dims, channels_last: channels_last && shape == own, batch })
     }
 
-    /// Whether the first step that is not elementwise turns rows, columns, channels around.
-    fn moves_channels_first(&self) -> bool {
+    /// Whether the first step that is not elementwise, or else the sizes, put the channels last.
+    fn suggests_channels_last(&self, sizes: &[Option<usize>]) -> bool {
         const ELEMENTWISE: [&str; 8] =
             ["Identity", "Cast", "QuantizeLinear", "DequantizeLinear", "Add", "Sub", "Mul", "Div"];
         let first = self.nodes.iter().find(|node| self.is_variable(node) && !ELEMENTWISE.contains(&node.operator()));
-        first.is_some_and(|node| {
-            node.operator() == "Transpose" && node.ints("perm").is_ok_and(|perm| perm == Some(vec![0, 3, 1, 2]))
-        })
+        match first.map(|node| (node.operator(), node.ints("perm"))) {
+            Some(("Transpose", Ok(Some(order)))) if order == [0, 3, 1, 2] => sizes.len() == 3,
+            Some(("Conv" | "QLinearConv" | "MaxPool" | "AveragePool", _)) => false,
+            _ => matches!(sizes, [Some(5..), Some(2..), Some(1..=4)]),
+        }
     }
 }
 

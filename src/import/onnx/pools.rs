@@ -52,8 +52,9 @@ impl Lowering<'_> {
             window.ceil && !room.is_multiple_of(window.stride[axis])
         };
         ensure!(
-            !count_padding || !(overhangs(0, shape.height) || overhangs(1, shape.width)),
-            "runtimes disagree on what `count_include_pad` means for a window that `ceil_mode` adds"
+            !count_padding
+                || window.pad_before == window.pad_after && !overhangs(0, shape.height) && !overhangs(1, shape.width),
+            "runtimes disagree on what `count_include_pad` means for uneven padding, or a window that `ceil_mode` adds"
         );
         let Some((output, input)) = integer else {
             return self.pooled(&pool, Op::AvgPool { window, count_padding }, Form::Real);
@@ -110,6 +111,7 @@ pub fn window(node: &Node, kernel: Option<[usize; 2]>, input: Shape) -> Result<W
                 .map(|size| size as usize),
         ))
     }
+    let is_pool = kernel.is_none();
     let stated = sizes(node, "kernel_shape", 1)?;
     let kernel = kernel.or(stated).context("it lacks the attribute `kernel_shape`")?;
     ensure!(stated.is_none_or(|stated| stated == kernel), "its `kernel_shape` is not that of its weights");
@@ -118,12 +120,15 @@ pub fn window(node: &Node, kernel: Option<[usize; 2]>, input: Shape) -> Result<W
     let [top, left, bottom, right] = sizes(node, "pads", 0)?.unwrap_or([0; 4]);
     let total = [(0, input.height), (1, input.width)].map(|(axis, size): (usize, usize)| {
         let span = kernel[axis].saturating_sub(1) * dilation[axis] + 1;
-        ((size.div_ceil(stride[axis]) - 1) * stride[axis] + span).saturating_sub(size)
+        ((size.div_ceil(stride[axis]) - 1) * stride[axis] + span) as isize - size as isize
     });
+    let is_disputed = is_pool && dilation != [1; 2] || total.iter().any(|&total| total < -1);
+    let total = total.map(|total| total.max(0) as usize);
     let (less, more) = (total.map(|total| total / 2), total.map(|total| total.div_ceil(2)));
     let (pad_before, pad_after) = match node.text("auto_pad")?.unwrap_or_default() {
         "" | "NOTSET" => ([top, left], [bottom, right]),
         "VALID" => ([0; 2], [0; 2]),
+        "SAME_UPPER" | "SAME_LOWER" if is_disputed => bail!("runtimes disagree on its `auto_pad`: state its `pads`"),
         "SAME_UPPER" => (less, more),
         "SAME_LOWER" => (more, less),
         other => bail!("its `auto_pad` is {other}, which is not supported"),

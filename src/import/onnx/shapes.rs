@@ -193,6 +193,7 @@ impl<'a> Lowering<'a> {
             return Ok(signal);
         }
         ensure!(fill == 0.0, "padding with {fill} is not supported");
+        self.ensure_padding_stays(node, &signal)?;
         let mut signal = self.reals(&signal)?;
         for (index, &axis) in axes.iter().enumerate() {
             let (size, before) = (signal.dims()[axis] as i64, pads[index]);
@@ -210,10 +211,13 @@ impl<'a> Lowering<'a> {
                     continue;
                 }
                 "edge" => places.map(|place| place.min(size - 1).max(0) as usize).collect(),
+                "reflect" if before.max(pads[axes.len() + index]) >= size => {
+                    bail!("it pads by more than it can reflect")
+                }
                 "reflect" => places.map(|place| (size - 1 - (size - 1 - place.abs()).abs()) as usize).collect(),
                 _ => bail!("the mode `{mode}` is not supported"),
             };
-            ensure!(sources.iter().all(|&source| source < size as usize), "it pads by more than it can reflect");
+            ensure!(size > 0, "its input is empty");
             signal.view = signal.view.select(Axis(axis), &sources).into_shared();
         }
         Ok(signal)

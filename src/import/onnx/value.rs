@@ -177,6 +177,10 @@ pub enum Form {
 }
 
 impl Form {
+    pub fn is_direct(self) -> bool {
+        matches!(self, Self::Dequantized { is_direct: true, .. })
+    }
+
     /// The quantizer of dequantized codes.
     pub fn quantizer(self) -> Option<Quantizer> {
         if let Self::Dequantized { quantizer, .. } = self { Some(quantizer) } else { None }

@@ -24,12 +24,15 @@ const MARGIN: u32 = 5;
 
 pub fn layers(state: &StateDict, input: Shape) -> Vec<LayerList> {
     let Some(parts) = Parts::of(state, input) else { return Vec::new() };
-    let mut fits: Vec<_> = Style::all().flat_map(|style| parts.fits(style)).collect();
-    fits.sort_by_key(|fit| fit.cost);
     let mut lists = Vec::new();
-    for fit in fits.iter().take_while(|fit| fit.cost <= fits[0].cost + MARGIN) {
-        if lists.len() < MOST_FITS && !lists.contains(&fit.layers) {
-            lists.push(fit.layers.clone());
+    // Names alone cannot tell a residual block from a plain stage, so the best of both are offered.
+    for styles in [vec![Style::RESIDUAL], Style::plain().collect()] {
+        let mut fits: Vec<_> = styles.into_iter().flat_map(|style| parts.fits(style)).collect();
+        fits.sort_by_key(|fit| fit.cost);
+        for fit in fits.iter().take_while(|fit| fit.cost <= fits[0].cost + MARGIN) {
+            if lists.len() < MOST_FITS && !lists.contains(&fit.layers) {
+                lists.push(fit.layers.clone());
+            }
         }
     }
     // Smooth activations belong to small, shallow networks. ReLU6 comes with depthwise ones.
@@ -95,12 +98,13 @@ struct Style {
 }
 
 impl Style {
-    fn all() -> impl Iterator<Item = Self> {
+    const RESIDUAL: Self = Self { padded: usize::MAX, shrink: Shrink::MaxPool, is_residual: true };
+
+    fn plain() -> impl Iterator<Item = Self> {
         let shrinks = [Shrink::MaxPool, Shrink::AvgPool, Shrink::Stride];
-        let plain = [usize::MAX, 0, 1]
+        [usize::MAX, 0, 1]
             .into_iter()
-            .flat_map(move |padded| shrinks.map(|shrink| Self { padded, shrink, is_residual: false }));
-        plain.chain([Self { padded: usize::MAX, shrink: Shrink::MaxPool, is_residual: true }])
+            .flat_map(move |padded| shrinks.map(|shrink| Self { padded, shrink, is_residual: false }))
     }
 }
 
@@ -194,7 +198,6 @@ impl<'s> Parts<'s> {
         const KEPT: usize = 3;
         let has_blocks = self.convs.iter().any(|conv| block_of(conv.name).is_some());
         let cost = match (style.shrink, style.padded) {
-            _ if style.is_residual => 0,
             (Shrink::MaxPool, 0 | usize::MAX) => 0,
             (_, 0 | usize::MAX) => 1,
             _ => 2,

@@ -1,0 +1,201 @@
+//! ONNX graphs that are small enough to work out by hand.
+
+use auditor::{
+    graph::Shape,
+    import::{self, Engine, ModelSpec},
+};
+use rten_onnx::onnx::{
+    AttributeProto, DataLocation, DataType, Dimension, GraphProto, ModelProto, NodeProto, OperatorSetIdProto,
+    StringStringEntryProto, TensorProto, TensorShapeProto, TypeProto, TypeProtoTensor, ValueInfoProto,
+};
+
+use super::{IMAGE, assert_refused, outputs, spec};
+use crate::support::Scratch;
+
+/// A chain of nodes from the input `x`. Each is named `step N`, and its output `N`.
+pub struct Chain {
+    graph: GraphProto,
+    scratch: Scratch,
+}
+
+impl Chain {
+    pub fn new(input: &[i64]) -> Self {
+        let dim = input.iter().map(|&size| Dimension { dim_value: Some(size), dim_param: None }).collect();
+        let tensor_type =
+            Some(TypeProtoTensor { elem_type: Some(DataType::FLOAT), shape: Some(TensorShapeProto { dim }) });
+        let input = ValueInfoProto { name: Some("x".into()), r#type: Some(TypeProto { tensor_type, sequence: None }) };
+        Self { graph: GraphProto { input: vec![input], ..Default::default() }, scratch: Scratch::new() }
+    }
+
+    pub fn then(mut self, operator: &str, constants: Vec<TensorProto>, attribute: Vec<AttributeProto>) -> Self {
+        let index = self.graph.node.len();
+        let mut input = vec![index.checked_sub(1).map_or("x".into(), |last| last.to_string())];
+        for constant in constants {
+            input.push(format!("{index}.{}", input.len()));
+            self.graph.initializer.push(TensorProto { name: input.last().cloned(), ..constant });
+        }
+        let (name, op_type, output) = (Some(format!("step {index}")), Some(operator.into()), vec![index.to_string()]);
+        self.graph.node.push(NodeProto { domain: None, name, input, output, op_type, attribute });
+        self.graph.output = vec![ValueInfoProto { name: Some(index.to_string()), r#type: None }];
+        self
+    }
+
+    pub fn spec(&self) -> ModelSpec {
+        let opset_import = vec![OperatorSetIdProto { domain: None, version: Some(21) }];
+        let model =
+            ModelProto { ir_version: Some(10), graph: Some(self.graph.clone()), opset_import, ..Default::default() };
+        ModelSpec { file: self.scratch.write("models/model.onnx", model.write_buf().unwrap()), ..ModelSpec::default() }
+    }
+
+    fn run(&self, input: &[f32]) -> Vec<f64> {
+        outputs(&import::load(&self.spec()).unwrap(), input)
+    }
+}
+
+pub fn floats(dims: &[i64], values: &[f32]) -> TensorProto {
+    TensorProto { dims: dims.into(), data_type: Some(DataType::FLOAT), float_data: values.into(), ..Default::default() }
+}
+
+pub fn ints(values: &[i64]) -> TensorProto {
+    let dims = vec![values.len() as i64];
+    TensorProto { dims, data_type: Some(DataType::INT64), int64_data: values.into(), ..Default::default() }
+}
+
+fn attribute(name: &str) -> AttributeProto {
+    AttributeProto { name: Some(name.into()), ..Default::default() }
+}
+
+fn int(name: &str, value: i64) -> AttributeProto {
+    AttributeProto { i: Some(value), ..attribute(name) }
+}
+
+fn text(name: &str, value: &str) -> AttributeProto {
+    AttributeProto { s: Some(value.into()), ..attribute(name) }
+}
+
+#[test]
+fn pools_that_runtimes_disagree_on_are_refused() {
+    let pair = |name, size| AttributeProto { ints: vec![size; 2], ..attribute(name) };
+    for (operator, setting) in [
+        ("MaxPool", pair("dilations", 2)),
+        ("MaxPool", pair("strides", 4)),
+        ("AveragePool", int("count_include_pad", 1)),
+    ] {
+        let attributes = vec![pair("kernel_shape", 2), text("auto_pad", "SAME_UPPER"), setting];
+        assert_refused(&Chain::new(&[1, 1, 8, 8]).then(operator, vec![], attributes).spec(), "runtimes disagree");
+    }
+}
+
+#[test]
+fn gemm_applies_alpha_beta_and_its_transpositions() {
+    let scales =
+        [("alpha", 2.0), ("beta", 0.5)].map(|(name, value)| AttributeProto { f: Some(value), ..attribute(name) });
+    let gemm = |transposed| {
+        let constants = vec![floats(&[2, 2], &[1.0, 2.0, 3.0, 4.0]), floats(&[2], &[10.0, 20.0])];
+        Chain::new(&[1, 2])
+            .then("Gemm", constants, [&scales[..], &[int("transB", transposed)]].concat())
+            .run(&[1.0, -1.0])
+    };
+    assert_eq!([gemm(0), gemm(1)], [[1.0, 6.0], [3.0, 8.0]]);
+}
+
+#[test]
+fn normalisation_broadcasts_over_a_transposed_view() {
+    let chain = Chain::new(&[1, 2, 1, 2])
+        .then("Transpose", vec![], vec![AttributeProto { ints: vec![0, 2, 3, 1], ..attribute("perm") }])
+        .then("Sub", vec![floats(&[2], &[1.0, 10.0])], vec![])
+        .then("Div", vec![floats(&[2, 1], &[2.0, 4.0])], vec![]);
+    assert_eq!(chain.run(&[3.0, 9.0, 16.0, 26.0]), [1.0, 3.0, 2.0, 4.0]);
+}
+
+#[test]
+fn slices_run_backwards_and_padding_stays_zero_until_it_is_shifted() {
+    let chain = Chain::new(&[1, 5])
+        .then("Slice", vec![ints(&[-1]), ints(&[i64::MIN]), ints(&[1]), ints(&[-2])], vec![])
+        .then("Pad", vec![ints(&[0, 1, 0, 0])], vec![])
+        .then("Add", vec![floats(&[], &[0.5])], vec![]);
+    assert_eq!(chain.run(&[1.0, 2.0, 3.0, 4.0, 5.0]), [0.5, 5.5, 3.5, 1.5]);
+}
+
+#[test]
+fn four_bit_weights_unpack_with_their_sign_and_block() {
+    let codes = TensorProto {
+        dims: vec![1, 4],
+        data_type: Some(DataType::INT4),
+        int32_data: vec![0x7f, 0x18],
+        ..Default::default()
+    };
+    let mut chain = Chain::new(&[1, 4])
+        .then("DequantizeLinear", vec![codes, floats(&[1, 2], &[1.0, 0.5])], vec![int("block_size", 2)])
+        .then("Mul", vec![], vec![]);
+    chain.graph.node[0].input.remove(0);
+    chain.graph.node[1].input.push("x".into());
+    assert_eq!(chain.run(&[1.0; 4]), [-1.0, 7.0, -4.0, 0.5]);
+}
+
+#[test]
+fn a_final_softmax_is_left_out_and_a_fixed_batch_is_one_image() {
+    let chain =
+        Chain::new(&[16, 1, 1, 2]).then("Reshape", vec![ints(&[16, -1])], vec![]).then("LogSoftmax", vec![], vec![]);
+    assert!(import::load(&chain.spec()).unwrap().softmax_stripped);
+    assert_eq!(chain.run(&[1.0, 2.0]), [1.0, 2.0]);
+}
+
+#[test]
+fn the_input_must_fit_the_images() {
+    let keras = import::load(&ModelSpec { input: None, ..spec("keras.onnx", None) }).unwrap();
+    assert_eq!((keras.graph.input_shape(), &keras.input_order[..4]), (IMAGE, &[0, 64, 128, 1][..]));
+    assert_refused(
+        &ModelSpec { input: Some(Shape::new(3, 4, 16)), ..spec("keras.onnx", None) },
+        "but the images are 3×4×16",
+    );
+    let flat = Chain::new(&[1, 192]).then("Relu", vec![], vec![]);
+    assert_eq!(import::load(&ModelSpec { input: Some(IMAGE), ..flat.spec() }).unwrap().graph.input_shape(), IMAGE);
+}
+
+#[test]
+fn what_is_not_understood_is_refused_by_node_name() {
+    for (operator, constants, attributes, cause) in [
+        ("Erf", vec![], vec![], "at node `step 0` (Erf): the operator Erf is not supported"),
+        ("Relu", vec![], vec![int("leak", 1)], "at node `step 0` (Relu): its attribute `leak` is not supported"),
+        ("DynamicQuantizeLinear", vec![], vec![], "Dynamic quantization"),
+        ("MatMul", vec![floats(&[2, 1], &[1.0, f32::NAN])], vec![], "the tensor `0.1`: it holds NaN"),
+        ("MatMul", vec![floats(&[3, 1], &[1.0; 3])], vec![], "does not fit its input"),
+        ("Pad", vec![ints(&[0, 2, 0, 0])], vec![text("mode", "reflect")], "more than it can reflect"),
+        ("Softmax", vec![], vec![int("axis", 0)], "only over all of its input"),
+    ] {
+        assert_refused(&Chain::new(&[1, 2]).then(operator, constants, attributes).spec(), cause);
+    }
+}
+
+#[test]
+fn a_fusion_that_cannot_be_predicted_is_refused() {
+    let signed = spec("residual_signed.onnx", None);
+    assert_refused(&signed, "set `engine`");
+    assert_refused(&ModelSpec { engine: Some(Engine::OnnxruntimeAvx2), ..signed }, "optimized_model_filepath");
+}
+
+#[test]
+fn external_data_stays_inside_the_folder() {
+    let external = |location: &str| {
+        let external_data = vec![StringStringEntryProto { key: Some("location".into()), value: Some(location.into()) }];
+        let tensor = TensorProto { external_data, data_location: Some(DataLocation::EXTERNAL), ..floats(&[1], &[]) };
+        let chain = Chain::new(&[1, 1]).then("Add", vec![tensor], vec![]);
+        chain.scratch.write("models/inside", 2f32.to_le_bytes());
+        let _outside = chain.scratch.write("outside", 2f32.to_le_bytes());
+        #[cfg(unix)]
+        std::os::unix::fs::symlink(_outside, chain.scratch.path("models/link")).unwrap();
+        chain
+    };
+    assert_eq!(external("inside").run(&[1.0]), [3.0]);
+    let absolute = external("inside");
+    for location in [
+        "../outside",
+        absolute.scratch.path("outside").to_str().unwrap(),
+        #[cfg(unix)]
+        "link",
+    ] {
+        assert_refused(&external(location).spec(), "outside the model's folder");
+    }
+    assert_refused(&external("missing").spec(), "its external data missing");
+}

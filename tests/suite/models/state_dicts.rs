@@ -1,0 +1,154 @@
+//! State dicts and their layer lists.
+
+use std::fs;
+
+use auditor::{
+    graph::Shape,
+    import::{self, Engine, LayerList, ModelSpec},
+};
+use safetensors::{Dtype, tensor::TensorView};
+
+use super::{IMAGE, assert_refused, fixture, outputs, spec};
+use crate::support::{Scratch, project};
+
+/// The float model, with one change to its layer list.
+fn edited(file: &str, from: &str, to: &str) -> ModelSpec {
+    let text = fs::read_to_string(fixture("mobile.toml")).unwrap();
+    assert!(text.contains(from));
+    ModelSpec { layers: Some(LayerList::from_toml(&text.replace(from, to)).unwrap()), ..spec(file, None) }
+}
+
+/// Float64 tensors that each hold one number throughout.
+fn safetensors(scratch: &Scratch, tensors: &[(&str, &[usize], f64)]) -> ModelSpec {
+    let bytes: Vec<_> =
+        tensors.iter().map(|(_, shape, value)| value.to_le_bytes().repeat(shape.iter().product())).collect();
+    let views = tensors
+        .iter()
+        .zip(&bytes)
+        .map(|(&(name, shape, _), bytes)| (name, TensorView::new(Dtype::F64, shape.into(), bytes).unwrap()));
+    let file = scratch.write("model.safetensors", safetensors::serialize(views, None).unwrap());
+    ModelSpec {
+        file,
+        layers: LayerList::from_toml(r#"layers = [{ linear = "fc" }, "softmax"]"#).ok(),
+        ..ModelSpec::default()
+    }
+}
+
+#[test]
+fn a_list_that_does_not_fit_the_tensors_is_refused_with_its_place() {
+    for (from, to, cause) in [
+        (r#"{ linear = "7" },"#, "", "unused: `7.weight`, `7.bias`"),
+        (r#"conv = "2""#, r#"conv = "3""#, "no tensor `3.weight`"),
+        (", ceil_mode = true", "", r#"at { linear = "7" }, on an input of 8"#),
+        (", groups = 8", "", "with groups = 1 does not fit 8 channels"),
+        (r#""relu""#, r#""flatten""#, "it needs an image"),
+        (r#""relu""#, r#""softmax""#, "only be the last layer"),
+    ] {
+        assert_refused(&edited("legacy.pth", from, to), cause);
+    }
+    assert_refused(
+        &edited("whole_module.pth", "padding = 2, dilation = 2", "padding = 1"),
+        "the pickled module has padding",
+    );
+    assert_refused(&spec("legacy.pth", None), "give `layers`");
+}
+
+#[test]
+fn what_a_file_leaves_open_must_be_given() {
+    let converted = spec("mobile_fx.pth", Some("mobile.toml"));
+    assert_refused(&converted, "set `engine` to one of fbgemm-avx2");
+    assert_refused(&ModelSpec { engine: Some(Engine::OnnxruntimeAvx2), ..converted }, "cannot run it");
+    let prepared =
+        ModelSpec { engine: Some(Engine::Simulated), ..spec("residual_prepared.pth", Some("projected.toml")) };
+    assert_refused(&prepared, "set `activation_range`, probably to [0, 255]");
+    assert_refused(&ModelSpec { activation_range: Some([0, 15]), ..prepared }, "outside the activation range");
+    let two = spec("two_models.pth", Some("mobile.toml"));
+    assert_refused(&two, "set `key` to one of `model`, `ema`");
+    assert_refused(&ModelSpec { key: Some("best".into()), ..two }, "no state dict under the key `best`");
+    assert_refused(&spec("dynamic.pth", Some("mobile.toml")), "Dynamic quantization");
+}
+
+#[test]
+fn weights_are_read_exactly_or_not_at_all() {
+    let scratch = Scratch::new();
+    let with = |weight| safetensors(&scratch, &[("net.fc.weight", &[1, 2], weight), ("net.fc.bias", &[1], 1.0)]);
+    let model = import::load(&with(0.25)).unwrap();
+    assert_eq!((outputs(&model, &[2.0, 4.0]), model.softmax_stripped), (vec![2.5], true));
+    assert_refused(&with(0.1), "float64");
+    assert_refused(&with(f64::NAN), "`net.fc.weight`: it holds NaN");
+    let twins = safetensors(&scratch, &[("ema.fc.weight", &[1, 2], 1.0), ("net.fc.weight", &[1, 2], 2.0)]);
+    assert_refused(&twins, "set `key` to one of `ema`, `net`");
+    assert_eq!(outputs(&import::load(&ModelSpec { key: Some("net".into()), ..twins }).unwrap(), &[1.0, 1.0]), [4.0]);
+}
+
+#[test]
+fn masked_weights_count_as_zeros() {
+    let model = import::load(&spec("residual_pruned_masks.pth", Some("padded.toml"))).unwrap();
+    assert_eq!((model.parameters, model.zeros), (112 + 288 + 584 + 45, 288));
+}
+
+#[test]
+fn flat_images_fit_a_convolution() {
+    let flat = ModelSpec { input: Some(Shape::vector(IMAGE.len())), ..spec("legacy.pth", Some("mobile.toml")) };
+    assert_eq!(import::load(&flat).unwrap().graph.input_shape(), IMAGE);
+}
+
+#[test]
+fn a_layer_list_survives_being_written() {
+    for name in ["mobile.toml", "padded.toml", "projected.toml"] {
+        let list = LayerList::read_file(&fixture(name)).unwrap();
+        assert_eq!(LayerList::from_toml(&list.to_toml()).unwrap(), list);
+    }
+    for (layer, cause) in [
+        (r#"{ linear = "fc", stride = 2 }"#, "`stride` is not an option"),
+        (r#"{ conv = "c", paddin = 1 }"#, "unknown field `paddin`"),
+        (r#"{ conv = "c", stride = -1 }"#, "a whole number"),
+        (r#"{ stride = 1 }"#, "a layer needs one of"),
+        (r#""gelu""#, "unknown variant `gelu`"),
+    ] {
+        let message = LayerList::from_toml(&format!("layers = [\n{layer}]")).unwrap_err().to_string();
+        assert!(message.contains(cause) && message.contains("line 2"), "{message}");
+    }
+}
+
+#[test]
+fn the_first_guess_is_right_for_the_demo() {
+    for (file, layers) in [
+        ("float.pth", "layers"),
+        ("half.safetensors", "layers"),
+        ("qat.pth", "layers"),
+        ("student.pth", "student.layers"),
+    ] {
+        let guesses = import::guess_layers(&project("configs/demo").join(file), None, Shape::new(3, 32, 32)).unwrap();
+        assert_eq!(
+            guesses[0],
+            LayerList::read_file(&project(&format!("configs/demo/{layers}.toml"))).unwrap(),
+            "{file}"
+        );
+    }
+}
+
+#[test]
+fn a_residual_block_is_guessed_from_its_names() {
+    let scratch = Scratch::new();
+    let tensors: [(&str, &[usize], f64); 7] = [
+        ("conv1.weight", &[4, 3, 3, 3], 1.0),
+        ("layer1.0.conv1.weight", &[4, 4, 3, 3], 1.0),
+        ("layer1.0.conv2.weight", &[4, 4, 3, 3], 1.0),
+        ("layer2.0.conv1.weight", &[8, 4, 3, 3], 1.0),
+        ("layer2.0.conv2.weight", &[8, 8, 3, 3], 1.0),
+        ("layer2.0.shortcut.0.weight", &[8, 4, 1, 1], 1.0),
+        ("fc.weight", &[5, 8], 1.0),
+    ];
+    let expected = r#"layers = [
+      { conv = "conv1", padding = 1 }, "relu",
+      { residual = [{ conv = "layer1.0.conv1", padding = 1 }, "relu", { conv = "layer1.0.conv2", padding = 1 }] },
+      "relu",
+      { residual = [
+        { conv = "layer2.0.conv1", stride = 2, padding = 1 }, "relu", { conv = "layer2.0.conv2", padding = 1 },
+      ], shortcut = [{ conv = "layer2.0.shortcut.0", stride = 2 }] },
+      "relu", "global_avg_pool", "flatten", { linear = "fc" },
+    ]"#;
+    let guesses = import::guess_layers(&safetensors(&scratch, &tensors).file, None, IMAGE).unwrap();
+    assert_eq!(guesses[0], LayerList::from_toml(expected).unwrap());
+}
