@@ -70,9 +70,14 @@ impl Document {
         self.ensure(!written.trim().is_empty(), key, "the path is empty")?;
         self.ensure(!written.contains(char::is_control), key, format_args!("the path is garbled: {BACKSLASH}"))?;
         let written = written.replace('\\', "/");
-        Ok(match (written.strip_prefix("~/"), std::env::home_dir()) {
-            (Some(rest), Some(home)) => home.join(rest),
-            _ => self.path.with_file_name("").join(written),
+        let folder = self.path.parent().unwrap_or(Path::new(""));
+        Ok(match (written.split_once('/'), std::env::home_dir()) {
+            (Some(("~", rest)), Some(home)) => home.join(rest),
+            // Messages read better without `configs/../`.
+            (Some(("..", rest)), _) if folder.file_name().is_some() && !folder.is_symlink() => {
+                folder.with_file_name(rest.trim_start_matches('/'))
+            }
+            _ => folder.join(written),
         })
     }
 }

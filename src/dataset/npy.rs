@@ -81,8 +81,8 @@ impl Array {
     }
 }
 
-/// Where the numbers begin. `npyz` allocates whatever length a header claims, and parses nested
-/// brackets recursively, so both are limited first.
+/// Where the numbers begin. `npyz` allocates whatever length a header claims, parses nested
+/// brackets recursively and multiplies the sizes unchecked, so all three are limited first.
 fn data_start(bytes: &[u8]) -> Result<usize> {
     let start = match *bytes.strip_prefix(b"\x93NUMPY").context("it is not a .npy file: it does not start as one")? {
         [1, _, a, b, ..] => 10 + usize::from(u16::from_le_bytes([a, b])),
@@ -93,6 +93,8 @@ fn data_start(bytes: &[u8]) -> Result<usize> {
     let header = bytes.get(10..start).context("it is truncated within its header")?;
     let brackets = header.iter().filter(|byte| b"([{".contains(byte)).count();
     ensure!(brackets <= 2, "it holds records or nested types; save a plain array of numbers");
+    let digits = header.iter().filter(|byte| byte.is_ascii_digit()).count();
+    ensure!(digits < 20, "its header claims a shape far over the limit of 2 GiB");
     Ok(start)
 }
 

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 use csv::{ReaderBuilder, StringRecord};
 
 use super::{Dataset, Source, Values, as_label};
-use crate::file;
+use crate::{file, text::counted};
 
 /// Which columns hold what.
 struct Columns {
@@ -61,7 +61,7 @@ pub(super) fn read(bytes: &[u8], source: &Source) -> Result<Dataset> {
         }
         ensure!(!columns.pixels.is_empty(), "line {line} holds no pixels; a row is a label and then pixels");
         let (found, count) = (filled.len().max(fields.len().min(columns.count)), columns.count);
-        ensure!(found == count, "line {line} has {found} values, but the lines before it have {count}");
+        ensure!(found == count, "line {line} has {}, but the lines before it have {count}", counted(found, "value"));
         let cell = |column: usize| format!("line {line}, column {}: `{:.40}`", column + 1, fields[column]);
         let number = |column: usize| fields[column].parse::<f64>().ok().filter(|number| number.is_finite());
         if let Some(column) = columns.label {

@@ -245,7 +245,7 @@ fn mistaken_and_oversized_files_are_refused_with_the_cause() {
         ("a.tgz", cut(archive(&[("test_batch.bin", 6146, &binary_batch())])), "truncated"),
         ("a.tgz", archive(&[("test_batch.bin", 1 << 40, b"")]), "limit of 256 MiB"),
         ("a.npy", npy("<f4", "(100000000, 3, 32, 32)", &[0; 8]), "truncated: its header claims"),
-        ("a.npy", npy("|u1", "(99999999999, 99999999999, 99999999999)", &[0]), "truncated: its header claims"),
+        ("a.npy", npy("|u1", "(99999999999, 99999999999, 99999999999)", &[0]), "far over the limit"),
         ("a.npy", b"\x93NUMPY\x02\x00\xff\xff\xff\xff".into(), "the limit is 1024"),
         ("a.npy", npy("|u1", &"(".repeat(500), &[]), "nested"),
         ("a.npy", npy("|O", "(1,)", &[0; 8]), "Python objects"),
