@@ -1,7 +1,7 @@
 //! Accuracy on labelled images. A model near chance has most likely been misread, and a proof
 //! about it would be a proof about the wrong function.
 
-use std::{collections::HashMap, fmt};
+use std::{collections::HashMap, fmt, ops::Range};
 
 use anyhow::Result;
 use rayon::prelude::*;
@@ -84,6 +84,10 @@ impl<'a> Sample<'a> {
             .sort_by_cached_key(|&image| *seen.entry(dataset.label(image)).and_modify(|turn| *turn += 1).or_insert(0));
         images.truncate(size);
         Self { dataset, images }
+    }
+
+    pub(super) fn part(&self, positions: Range<usize>) -> Self {
+        Self { dataset: self.dataset, images: self.images[positions].into() }
     }
 
     pub fn labels(&self) -> Option<Vec<usize>> {

@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context, Result};
 
-use super::guess::{Guess, Score};
+use super::{guess::Guess, race::Score};
 use crate::{
     dataset::{Dataset, Normalisation, Source},
     import::{Engine, ModelSpec},
@@ -43,7 +43,7 @@ impl Draft {
         let (names, mut usual): (Vec<_>, Vec<_>) = Normalisation::usual(dataset.shape()).into_iter().unzip();
         usual.truncate(if dataset.is_8_bit() { usual.len() } else { 1 });
         let ranking = guess.settle_original(&dataset, &usual)?;
-        let normalisation = &usual[ranking.first().map_or(0, |best| best.candidate)];
+        let normalisation = &usual[ranking.first().map_or(0, |best| best.entrant)];
 
         let mut draft = Self {
             text: "# Drafted by `auditor init`. Confirm each line marked GUESS.\n".into(),
@@ -76,9 +76,9 @@ impl Draft {
         match ranking {
             [] => writeln!(self.text, "# GUESS: {}. No labels could test it, so see your training script.", names[0])?,
             [best, others @ ..] => {
-                writeln!(self.text, "# GUESS: {}, which scores {}.", names[best.candidate], best.accuracy)?;
+                writeln!(self.text, "# GUESS: {}, which scores {}.", names[best.entrant], best.accuracy)?;
                 if let Some(next) = others.first() {
-                    writeln!(self.text, "# The next best is {}, at {}.", names[next.candidate], next.accuracy)?;
+                    writeln!(self.text, "# The next best is {}, at {}.", names[next.entrant], next.accuracy)?;
                 }
             }
         }

@@ -2,35 +2,25 @@
 
 use anyhow::{Context, Result};
 
-use super::{Accuracy, Sample, top_classes};
+use super::{
+    Accuracy,
+    race::{Score, race},
+};
 use crate::{
     dataset::{Dataset, Normalisation},
     graph::{Graph, Shape},
     import::{self, LayerList, ModelSpec, Needs},
 };
 
-/// The rounds of a race: how many images each takes, and how many candidates go on from it.
-const ROUNDS: [(usize, usize); 3] = [(20, 5), (100, 3), (400, 2)];
-/// A candidate whose loss is this far above the best one's is dropped at once.
-const HOPELESS: f64 = 0.6;
-
 /// What `init` has settled on for one file.
 pub(super) struct Guess {
     /// With the likeliest engine, if the user named none that fits.
     pub spec: ModelSpec,
     pub needs: Needs,
-    /// The layer lists that fit the tensors, best first. Empty where none was guessed.
+    /// The layer lists that fit the tensors. Empty where none was guessed.
     pub candidates: Vec<LayerList>,
     pub accuracy: Option<Accuracy>,
     pub classes: usize,
-}
-
-/// A candidate's position in its list, and how it did on the last round's images.
-#[derive(Clone, Copy)]
-pub(super) struct Score {
-    pub candidate: usize,
-    pub accuracy: Accuracy,
-    loss: f64,
 }
 
 impl Guess {
@@ -79,23 +69,24 @@ impl Guess {
     }
 
     /// Settles the original's layer list and the normalisation, each in turn with the other fixed.
-    /// Returns the best normalisations in order, or none if the images cannot tell.
+    /// Returns the normalisations from best to worst, or none if the images cannot tell.
     pub fn settle_original(&mut self, dataset: &Dataset, usual: &[Normalisation]) -> Result<Vec<Score>> {
         if !self.can_be_scored(dataset) {
             return Ok(Vec::new());
         }
+        let graphs = self.graphs()?;
         // The right layers beat chance under most wrong normalisations, so the first nearly always ends this.
-        for normalisation in usual {
-            self.race_layers(dataset, normalisation, &ROUNDS[..2])?;
-            if self.works() || self.candidates.len() < 2 {
+        let (mut tried, mut best) = (0, 0);
+        for (index, normalisation) in usual.iter().enumerate().filter(|_| graphs.len() > 1) {
+            (tried, best) = (index, self.choose_layers(dataset, &graphs, normalisation));
+            if self.works() {
                 break;
             }
         }
-        let graph = self.graph()?;
-        let ranking = race(dataset, usual.len(), &ROUNDS, |sample, index| Ok(sample.outputs(&graph, &usual[index])))?;
+        let ranking = race(dataset, usual.iter().map(|normalisation| (&graphs[best], normalisation)));
         self.accuracy = Some(ranking[0].accuracy);
-        if self.candidates.len() > 1 {
-            self.race_layers(dataset, &usual[ranking[0].candidate], &ROUNDS)?;
+        if graphs.len() > 1 && ranking[0].entrant != tried {
+            self.choose_layers(dataset, &graphs, &usual[ranking[0].entrant]);
         }
         Ok(ranking)
     }
@@ -105,77 +96,29 @@ impl Guess {
         if !self.can_be_scored(dataset) {
             return Ok(());
         }
-        self.race_layers(dataset, normalisation, &ROUNDS)?;
-        let inherited = self.spec.layers.clone();
-        if !self.works()
-            && self.needs.layers
-            && self.candidates.is_empty()
-            && self.guess_layers(dataset.shape()).is_ok()
-        {
+        self.choose_layers(dataset, &self.graphs()?, normalisation);
+        let inherited = self.spec.layers.clone().filter(|_| self.candidates.is_empty());
+        if !self.works() && inherited.is_some() && self.guess_layers(dataset.shape()).is_ok() {
             self.candidates.splice(..0, inherited);
-            self.race_layers(dataset, normalisation, &ROUNDS)?;
+            self.choose_layers(dataset, &self.graphs()?, normalisation);
         }
         Ok(())
     }
 
-    fn race_layers(
-        &mut self,
-        dataset: &Dataset,
-        normalisation: &Normalisation,
-        rounds: &[(usize, usize)],
-    ) -> Result<()> {
-        let layers = |index: usize| self.candidates.get(index).or(self.spec.layers.as_ref()).cloned();
-        let outputs = |sample: &Sample, index| {
-            let model = import::load(&ModelSpec { layers: layers(index), ..self.spec.clone() })?;
-            Ok(sample.outputs(&model.graph, normalisation))
-        };
-        let best = race(dataset, self.candidates.len().max(1), rounds, outputs)?[0];
-        (self.spec.layers, self.accuracy) = (layers(best.candidate), Some(best.accuracy));
-        Ok(())
-    }
-}
-
-/// Scores candidates on ever more images while it drops the worst. Returns the last round's, best
-/// first; a tie goes to the earlier one. The dataset must be labelled.
-fn race(
-    dataset: &Dataset,
-    candidates: usize,
-    rounds: &[(usize, usize)],
-    outputs: impl Fn(&Sample, usize) -> Result<Vec<Vec<f64>>>,
-) -> Result<Vec<Score>> {
-    let (mut running, mut scores): (Vec<usize>, _) = ((0..candidates).collect(), Vec::new());
-    for (round, &(images, kept)) in rounds.iter().enumerate() {
-        // A lone candidate is measured once, on enough images to be worth quoting.
-        if running.len() == 1 && round != 1 {
-            continue;
+    /// One for each candidate, or the only one if nothing is guessed.
+    fn graphs(&self) -> Result<Vec<Graph>> {
+        if self.candidates.is_empty() {
+            return Ok(vec![self.graph()?]);
         }
-        let sample = Sample::new(dataset, images);
-        let labels = sample.labels().context("the images have no labels")?;
-        let score = |&candidate: &usize| {
-            let outputs = outputs(&sample, candidate)?;
-            let accuracy = Accuracy::between(&top_classes(&outputs), &labels);
-            Ok(Score { candidate, accuracy, loss: calibrated_loss(&outputs, &labels) })
-        };
-        scores = running.iter().map(score).collect::<Result<_>>()?;
-        scores.sort_by(|a: &Score, b| a.loss.total_cmp(&b.loss).then(a.candidate.cmp(&b.candidate)));
-        let hopeful = scores.iter().take(kept).filter(|score| score.loss <= scores[0].loss + HOPELESS);
-        running = hopeful.map(|score| score.candidate).collect();
+        let load = |layers: &LayerList| import::load(&ModelSpec { layers: Some(layers.clone()), ..self.spec.clone() });
+        self.candidates.iter().map(|layers| Ok(load(layers)?.graph)).collect()
     }
-    Ok(scores)
-}
 
-/// The mean cross-entropy at the best temperature. It tells close candidates apart on far fewer
-/// images than accuracy does, and does not reward one for merely scaling the logits.
-fn calibrated_loss(outputs: &[Vec<f64>], labels: &[usize]) -> f64 {
-    let spread = |logits: &[f64]| logits.iter().fold(0.0, |spread, logit| (logit - logits[0]).abs().max(spread));
-    let scale = outputs.iter().map(|logits| spread(logits)).sum::<f64>() / outputs.len() as f64;
-    let loss_at = |temperature: f64| {
-        let loss = |(logits, &label): (&Vec<f64>, &usize)| {
-            let right = logits.get(label)?;
-            Some(logits.iter().map(|logit| ((logit - right) / temperature).exp()).sum::<f64>().ln())
-        };
-        outputs.iter().zip(labels).filter_map(loss).sum::<f64>() / outputs.len() as f64
-    };
-    let guessing = (outputs[0].len() as f64).ln();
-    (-48..16).map(|step| loss_at(scale * (f64::from(step) / 8.0).exp2())).fold(guessing, f64::min)
+    /// Returns the best graph's position.
+    fn choose_layers(&mut self, dataset: &Dataset, graphs: &[Graph], normalisation: &Normalisation) -> usize {
+        let best = race(dataset, graphs.iter().map(|graph| (graph, normalisation)))[0];
+        self.spec.layers = self.candidates.get(best.entrant).cloned().or(self.spec.layers.take());
+        self.accuracy = Some(best.accuracy);
+        best.entrant
+    }
 }

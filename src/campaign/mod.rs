@@ -9,6 +9,7 @@ mod draft;
 mod guess;
 mod key;
 mod plan;
+mod race;
 mod read;
 mod recorded;
 mod region;

@@ -7,11 +7,10 @@ use bytesize::ByteSize;
 
 use super::{CampaignArgs, Status, output};
 use crate::{
-    analysis::Outputs,
-    campaign::{Accuracy, Plan, Sample, Variant},
+    campaign::{Accuracy, Plan, Sample},
     graph::{Activation, Graph, Op, Window},
     import::Model,
-    text,
+    present, text,
 };
 
 #[derive(clap::Args)]
@@ -135,12 +134,12 @@ fn print_jobs(out: &mut dyn Write, plan: &Plan) -> Result<()> {
             Some(_) => text::counted(patches.len(), "position"),
             None => format!("row {}, column {}", patch.at[0], patch.at[1]),
         };
-        let (size, values) = (patch.size, text::counted(patch.free_values(), "free value"));
-        vec![spec.name.clone(), format!("{}×{} at {place}", size[0], size[1]), values, patch.extent.to_string()]
+        let movement = present::movement(patch, plan.dataset.shape());
+        vec![spec.name.clone(), movement, format!("at {place}"), text::counted(patch.free_values(), "free value")]
     });
     output::table(out, &regions.collect::<Vec<_>>(), 4)?;
     writeln!(out, "\nTo pass")?;
-    let requirements = plan.variants.iter().map(|variant| vec![variant.label.clone(), requirement(variant)]);
+    let requirements = plan.variants.iter().map(|variant| vec![variant.label.clone(), present::requirement(variant)]);
     output::table(out, &requirements.collect::<Vec<_>>(), 2)?;
     let dataset = &plan.dataset;
     writeln!(
@@ -155,12 +154,4 @@ fn print_jobs(out: &mut dyn Write, plan: &Plan) -> Result<()> {
         text::counted(plan.job_count(), "job"),
     )?;
     Ok(())
-}
-
-fn requirement(Variant { require, share, .. }: &Variant) -> String {
-    let outputs = if require.outputs == Outputs::Logits { "logits" } else { "probabilities" };
-    let limit = require.max_discrepancy.map_or("any proved bound".into(), |limit| limit.to_string());
-    let class = if require.same_class { " and the same class" } else { "" };
-    let images = share.map_or("every image".into(), |share| format!("{} of the images", text::percent(share)));
-    format!("{outputs} within {limit}{class}, on {images}")
 }

@@ -15,6 +15,7 @@ use crate::{
     graph::Shape,
     import::{self, Engine, LayerList, Model, ModelSpec},
     numeric::Interval,
+    present,
     report::json,
     text,
 };
@@ -143,14 +144,13 @@ fn print(out: &mut dyn Write, outcome: &Outcome, require: &Requirement, models: 
             writeln!(out, "On some input the original gives class {original} and the variant {variant}.")?;
         }
     }
-    let word = |value: &dyn std::fmt::Debug| format!("{value:?}").to_lowercase();
     writeln!(
         out,
         "{}: the discrepancy is at least {} and at most {} (stopped: {}, {}, {})",
-        word(&outcome.verdict(require)),
+        present::word(Some(outcome.verdict(require))),
         text::at_least(outcome.witnessed_discrepancy),
         text::at_most(outcome.proved_discrepancy()),
-        word(&outcome.stopped),
+        format!("{:?}", outcome.stopped).to_lowercase(),
         text::counted(outcome.sets as usize, "set"),
         text::duration(outcome.seconds),
     )?;
