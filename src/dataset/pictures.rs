@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader};
+use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, Limits};
 use rayon::prelude::*;
 
 use super::{
@@ -16,14 +16,19 @@ use super::{
 };
 use crate::graph::Shape;
 
+/// Also bounds what a PNG's compressed metadata may unpack to.
+const MOST_DECODER_BYTES: u64 = 128 << 20;
+
 /// Alpha is dropped, a palette is looked up, and 16 bits are rounded to 8.
 pub(super) fn read_one(bytes: &[u8]) -> Result<Dataset> {
-    let reader = ImageReader::new(Cursor::new(bytes)).with_guessed_format()?;
+    let (mut reader, mut limits) = (ImageReader::new(Cursor::new(bytes)).with_guessed_format()?, Limits::default());
+    limits.max_alloc = Some(MOST_DECODER_BYTES);
+    reader.limits(limits);
     ensure!(matches!(reader.format(), Some(ImageFormat::Png | ImageFormat::Jpeg)), "it is neither PNG nor JPEG");
     // The JPEG decoder paints whatever is missing grey, and reports nothing.
     let is_cut = reader.format() == Some(ImageFormat::Jpeg) && !ends_its_last_scan(bytes);
     ensure!(!is_cut, "it is truncated: the JPEG has no end marker");
-    let decoder = reader.into_decoder().context("it is truncated or damaged")?;
+    let decoder = reader.into_decoder().context("it is truncated, damaged or too large")?;
     let ((width, height), has_colour) = (decoder.dimensions(), decoder.color_type().has_color());
     let shape = Shape::new(if has_colour { 3 } else { 1 }, height as usize, width as usize);
     check_shape(shape)?;

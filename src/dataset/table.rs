@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail, ensure};
 use csv::{ReaderBuilder, StringRecord};
 
-use super::{Dataset, Source, Values, as_label};
+use super::{Dataset, Source, Values, as_label, check_size};
 use crate::{file, text::counted};
 
 /// Which columns hold what.
@@ -74,6 +74,7 @@ pub(super) fn read(bytes: &[u8], source: &Source) -> Result<Dataset> {
             too_bright = too_bright.or_else(|| (value > 255.0).then(|| cell(column)));
             values.push(value as f32);
         }
+        check_size(size_of_val(&values[..]))?;
     }
     ensure!(!values.is_empty(), "it holds no rows of a label and pixels");
     let values = match too_bright {

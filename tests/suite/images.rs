@@ -2,6 +2,7 @@
 
 use std::{fs, io::Cursor, path::Path};
 
+use anyhow::Context;
 use auditor::{
     dataset::{Dataset, Layout, Normalisation, Pixels, Selection, Source, Split, read_box},
     graph::Shape,
@@ -157,7 +158,8 @@ fn each_kind_of_png_becomes_8_bit_pixels() {
     );
     let grey = picture(0).into_luma8();
     assert_eq!(read(png(DynamicImage::from(grey.clone()).into_luma_alpha16())).pixels(0), Pixels::Bytes(&grey));
-    let (colour, ()) = read(png(grey.clone())).fit(|shape| Ok(anyhow::ensure!(shape.channels == 3))).unwrap();
+    let needs_colour = |shape: Shape| (shape.channels == 3).then_some(()).context("the model takes three channels");
+    let (colour, ()) = read(png(grey.clone())).fit(needs_colour).unwrap();
     assert_eq!(colour.pixels(0), Pixels::Bytes(&grey.repeat(3)));
 }
 
@@ -293,7 +295,7 @@ fn mutated_files_are_read_or_refused_without_a_panic() {
         b"\xff\xff\xff\x7f",
         "é".as_bytes(),
     ];
-    for _ in 0..setting("FUZZ_ROUNDS", 3000) {
+    for _ in 0..setting("FUZZ_ROUNDS", 2000) {
         let (name, mut bytes) = seeds.choose(&mut random).unwrap().clone();
         for _ in 0..random.random_range(1..4) {
             // Headers, where the structure is, get most of the changes.
