@@ -44,7 +44,13 @@ pub(super) fn seconds_spent(record: Option<&Record>, settings: &Settings, has_ch
         Stopped::Memory => !record.finished,
         _ => false,
     };
-    if goes_on && !is_new_question(summary, tried, settings) { summary.seconds } else { 0.0 }
+    // A checkpoint lacks the sets that its search had no use for.
+    let is_same_search = (tried.stop, tried.same_class) == (settings.stop, settings.require.same_class)
+        && match settings.stop {
+            Stop::Tolerance => tried.tolerance <= settings.tolerance,
+            Stop::Verdict => tried.max_discrepancy == settings.require.max_discrepancy,
+        };
+    if goes_on && is_same_search { summary.seconds } else { 0.0 }
 }
 
 fn is_answered(summary: &Summary, settings: &Settings) -> bool {
@@ -148,5 +154,6 @@ mod tests {
         assert_eq!(seconds_spent(Some(&record), &tried, true), 60.0);
         assert_eq!(seconds_spent(Some(&record), &tried, false), 0.0);
         assert_eq!(seconds_spent(Some(&record), &settings(|s| s.require.same_class = true), true), 0.0);
+        assert_eq!(seconds_spent(Some(&record), &settings(|s| s.tolerance /= 2.0), true), 0.0);
     }
 }
