@@ -3,9 +3,7 @@
 use std::{fs, path::Path};
 
 use auditor::{
-    analysis::{
-        Agreement, Checkpoint, LayerSets, Obstacle, Outcome, Requirement, Stop, Stopped, Verdict, Witness,
-    },
+    analysis::{Agreement, Checkpoint, LayerSets, Obstacle, Outcome, Requirement, Stop, Stopped, Verdict, Witness},
     campaign::Key,
     numeric::Interval,
     store::{Effort, Entry, ImageEntry, JobEntry, Listing, Reader, Sharing, VariantEntry, Writer},
@@ -48,7 +46,8 @@ fn outcome(witnessed: f64, proved: f64, agreement: Agreement) -> Outcome {
 
 /// One entry for each image but the last, under three requirements.
 fn sample() -> (Listing, Vec<(Key, Entry)>) {
-    let refuted = Agreement::Refuted { witness: Witness { indices: vec![1], values: vec![0.5] }, original: 1, variant: 0 };
+    let refuted =
+        Agreement::Refuted { witness: Witness { indices: vec![1], values: vec![0.5] }, original: 1, variant: 0 };
     let ended = |outcome| Entry { finished: true, ..Entry::unfinished(outcome, EFFORT) };
     let unbounded = outcome(0.5, f64::INFINITY, Agreement::Unknown);
     let entries = [
@@ -185,7 +184,11 @@ fn a_newer_or_foreign_database_is_refused_untouched() {
         let path = audit.scratch.write("out/audit.sqlite", fs::read(project(FORMAT_1)).unwrap());
         sql::<()>(&path, change);
         let before = fs::read(&path).unwrap();
-        let commands = ["run campaign.toml --output out", "report campaign.toml --output out --format json", "merge out --output new"];
+        let commands = [
+            "run campaign.toml --output out",
+            "report campaign.toml --output out --format json",
+            "merge out --output new",
+        ];
         for command in commands {
             assert_contains(&audit.scratch.run(command.split(' ')).expect_status(2).stderr, cause);
         }

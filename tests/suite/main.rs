@@ -1,7 +1,13 @@
 //! Tests through the public library and the real binary, one module a topic.
 
+mod audit;
 mod campaigns;
 mod commands;
+mod database;
 mod images;
 mod models;
+mod resuming;
+mod shards;
+mod steering;
 mod support;
+mod survival;

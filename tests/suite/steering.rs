@@ -20,7 +20,9 @@ fn plan(audit: &Audit) -> Plan {
 
 async fn start(plan: Plan, control: &Control) -> Events {
     let pool = Arc::new(runner::thread_pool(1).unwrap());
-    runner::start(Arc::new(plan), Options { pool, shard: None, deadline: None, control: control.clone() }).await.unwrap()
+    runner::start(Arc::new(plan), Options { pool, shard: None, deadline: None, control: control.clone() })
+        .await
+        .unwrap()
 }
 
 async fn first<T>(events: &mut Events, pick: impl Fn(Event) -> Option<T>) -> T {

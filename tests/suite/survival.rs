@@ -116,7 +116,8 @@ fn a_full_disk_ends_the_run_with_an_intact_database() {
     let audit = Audit::small();
     audit.jobs_run(0);
     audit.edit("0-1", "0-23");
-    audit.edit("[require]", "[[region]]\nname = \"more\"\nsize = [1, 1]\nradius = 0\nsweep = { sample = 8 }\n[require]");
+    audit
+        .edit("[require]", "[[region]]\nname = \"more\"\nsize = [1, 1]\nradius = 0\nsweep = { sample = 8 }\n[require]");
     let refusal = Finished::of(&mut audit.after_shell("ulimit -f 400")).expect_status(2);
     assert_contains(&refusal.stderr, "make room on the disk");
     audit.assert_intact("out");
