@@ -11,6 +11,7 @@ use unicode_width::UnicodeWidthStr;
 
 use crate::{
     analysis::Verdict,
+    present::word,
     runner::{Counts, Ending, Event, Tally},
     store::{Live, Phase, Record, Snapshot},
     text,
@@ -84,7 +85,7 @@ impl Plain {
         let more = if *count == JOBS_SHOWN { " (the next are only counted)" } else { "" };
         Some(text::printable(&format!(
             "{:<9} {variant}, image {}, {region}: {finding}{more}",
-            word(verdict),
+            word(Some(verdict)),
             place.image
         )))
     }
@@ -146,7 +147,7 @@ pub fn variant_lines(snapshot: &Snapshot) -> Vec<String> {
         }
     }
     let line = |((label, tally), worst): ((&String, Tally), Option<(f64, f64)>)| {
-        let (padding, verdict) = (" ".repeat(width - label.width()), word(tally.verdict()));
+        let (padding, verdict) = (" ".repeat(width - label.width()), word(Some(tally.verdict())));
         let worst = worst
             .map(|(low, high)| format!("; worst witnessed {}, proved {}", text::at_least(low), text::at_most(high)));
         format!("{label}{padding}  {verdict:<9}  {}{}", in_words(&tally.jobs), worst.unwrap_or_default())
@@ -160,8 +161,4 @@ fn in_words(counts: &Counts) -> String {
     let parts =
         named.iter().filter(|(count, _)| *count > 0).map(|&(count, name)| format!("{} {name}", text::count(count)));
     if counts.total() == 0 { "no jobs".into() } else { parts.collect::<Vec<_>>().join(", ") }
-}
-
-fn word(verdict: Verdict) -> String {
-    format!("{verdict:?}").to_lowercase()
 }

@@ -112,6 +112,7 @@ impl State {
 }
 
 /// Measures time less the run's pauses.
+#[derive(Clone)]
 pub(super) struct Stopwatch {
     control: Control,
     began: Instant,

@@ -6,6 +6,7 @@
 mod control;
 mod event;
 mod memory;
+mod panics;
 mod queue;
 mod reopen;
 mod schedule;
@@ -24,11 +25,11 @@ use anyhow::Result;
 pub use control::Control;
 pub use event::{Ending, Event, Events, follow};
 pub use memory::resident_bytes;
+pub use panics::{is_worker, thread_pool};
 use rayon::ThreadPool;
 pub use shard::Shard;
 pub use signals::stop_on_signals;
 pub use tally::{Counts, Tally};
-pub use worker::{is_worker, thread_pool};
 
 use crate::{
     campaign::Plan,

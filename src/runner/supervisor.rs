@@ -8,7 +8,6 @@ use std::{
 };
 
 use anyhow::Result;
-use rayon::prelude::*;
 use tokio::sync::{
     Notify,
     mpsc::{self, error::TryRecvError},
@@ -18,7 +17,6 @@ use super::{
     Ending, Event, Events, Options,
     control::Stopwatch,
     event::TICK,
-    locked,
     memory::{Budget, resident_bytes},
     queue::Queue,
     reopen, schedule,
@@ -98,9 +96,6 @@ impl Supervisor {
     async fn run_passes(&mut self) -> Result<Ending> {
         let mut open = self.jobs_to_run();
         self.announce_start(open.len());
-        if !open.is_empty() {
-            self.prepare_models().await?;
-        }
         for (phase, picks) in schedule::passes(self.options.deadline.is_some()) {
             let jobs: Vec<usize> = open.iter().copied().filter(|&job| picks(&self.snapshot, job)).collect();
             if !jobs.is_empty() && !self.is_to_stop() {
@@ -139,16 +134,6 @@ impl Supervisor {
             )
         });
         self.snapshot.stale_notice().into_iter().chain(fewer).for_each(|notice| self.announce(Event::Notice(notice)));
-    }
-
-    /// On all threads, where the first job would do it on one while the others wait.
-    async fn prepare_models(&self) -> Result<()> {
-        let (plan, pool) = (self.plan.clone(), self.options.pool.clone());
-        let prepare = move || {
-            let variants = plan.variants.par_iter().map(|variant| &variant.model);
-            variants.chain([&plan.original]).for_each(|model| model.graph.prepare());
-        };
-        Ok(tokio::task::spawn_blocking(move || pool.install(prepare)).await?)
     }
 
     /// A run goes on though nobody listens.
@@ -256,9 +241,9 @@ impl Supervisor {
     /// Jobs keep to their shares by their own estimates. If those fall short, the oldest gives way.
     fn guard_memory(&self, pass: &Pass) {
         if self.budget.is_nearly_spent() {
-            let running = pass.desks.iter().filter_map(|desk| Some((desk, locked(&desk.activity).as_ref()?.1)));
-            let oldest = running.filter(|(desk, _)| !desk.evicted.load(Relaxed)).min_by_key(|&(_, began)| began);
-            oldest.into_iter().for_each(|(desk, _)| desk.evicted.store(true, Relaxed));
+            let running = pass.desks.iter().filter(|desk| !desk.evicted.load(Relaxed));
+            let ages = running.filter_map(|desk| Some((desk, desk.activity()?.progress.seconds)));
+            ages.max_by(|a, b| a.1.total_cmp(&b.1)).into_iter().for_each(|(desk, _)| desk.evicted.store(true, Relaxed));
         }
     }
 
@@ -277,7 +262,6 @@ impl Supervisor {
         let at_worst = self.plan.campaign.search.time.as_secs_f64() * remaining.div_ceil(pass.desks.len()) as f64;
         let estimate = Duration::try_from_secs_f64(at_worst.min(remaining as f64 / jobs_per_second));
         let estimate = estimate.ok().filter(|_| done > 0);
-        let activity = |desk: &Desk| locked(&desk.activity).as_ref().map(|(activity, _)| activity.clone());
         let live = Live {
             phase: if self.is_to_stop() { Phase::Stopping } else { pass.phase },
             paused: self.options.control.is_paused(),
@@ -288,7 +272,7 @@ impl Supervisor {
             time_left: estimate.into_iter().chain(pass.time_left()).min(),
             memory: resident_bytes() as u64,
             memory_limit: self.budget.limit as u64,
-            workers: pass.desks.iter().map(activity).collect(),
+            workers: pass.desks.iter().map(Desk::activity).collect(),
         };
         self.writer.publish(&live);
         self.announce(Event::Live(Some(live)));

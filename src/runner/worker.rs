@@ -2,41 +2,33 @@
 
 use std::{
     mem,
-    panic::{self, AssertUnwindSafe},
     sync::{
-        Arc, Barrier, Mutex, Once,
+        Arc, Barrier, Mutex,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
-    thread,
-    time::{Duration, Instant, SystemTime},
+    time::{Duration, SystemTime},
 };
 
-use anyhow::{Context, Result, anyhow, ensure};
-use rayon::{ThreadPool, ThreadPoolBuilder};
+use anyhow::{Result, ensure};
+use rayon::ThreadPool;
 use tokio::sync::{Notify, mpsc, oneshot};
 
-use super::{Control, control::Stopwatch, locked, queue::Queue, reopen, schedule};
+use super::{
+    Control,
+    control::Stopwatch,
+    locked,
+    panics::{catching_panics, silence_panics_of_workers},
+    queue::Queue,
+    reopen, schedule,
+};
 use crate::{
     analysis::{Checkpoint, Monitor, Obstacle, Outcome, Progress, Settings, Stopped, Subject},
     campaign::{Job, Key, Plan},
     store::{Activity, Effort, Entry, Listing, Phase, Record},
 };
 
-const THREAD_NAME: &str = "worker";
-
 /// SQLite holds no value of a gigabyte. A job with more open sets keeps its last smaller save.
 const LARGEST_CHECKPOINT: usize = 512 << 20;
-
-/// The pool in which jobs run, and in which the analysis spreads one job's work.
-pub fn thread_pool(threads: usize) -> Result<ThreadPool> {
-    let builder = ThreadPoolBuilder::new().num_threads(threads).stack_size(16 << 20);
-    builder.thread_name(|_| THREAD_NAME.into()).build().context("cannot start the worker threads")
-}
-
-/// Whether this thread's panics become `error` jobs, so that a panic hook should let them be.
-pub fn is_worker() -> bool {
-    thread::current().name() == Some(THREAD_NAME)
-}
 
 /// From a worker to the supervisor.
 pub(super) enum Message {
@@ -47,6 +39,7 @@ pub(super) enum Message {
 }
 
 /// The supervisor empties the channel at its own pace, and at once when the bell rings.
+#[derive(Clone)]
 pub(super) struct Post {
     pub sender: mpsc::Sender<Message>,
     pub bell: Arc<Notify>,
@@ -66,9 +59,18 @@ impl Post {
 /// What a worker is doing.
 #[derive(Default)]
 pub(super) struct Desk {
-    pub activity: Mutex<Option<(Activity, Instant)>>,
+    job: Mutex<Option<(Activity, Stopwatch)>>,
     /// Set to end the job because the process is close to its memory limit.
     pub evicted: AtomicBool,
+}
+
+impl Desk {
+    /// Its seconds are current, however long ago the job last reported.
+    pub fn activity(&self) -> Option<Activity> {
+        let (mut activity, clock) = locked(&self.job).clone()?;
+        activity.progress.seconds += clock.elapsed().as_secs_f64();
+        Some(activity)
+    }
 }
 
 pub(super) struct Pass {
@@ -92,12 +94,12 @@ impl Pass {
         silence_panics_of_workers();
         // Otherwise a thread could start its loop while it waits inside another's job.
         let all_begun = Barrier::new(self.desks.len());
-        let post = Mutex::new(vec![post.sender; self.desks.len()].into_iter().zip(std::iter::repeat(post.bell)));
+        let posts = Mutex::new(vec![post; self.desks.len()]);
         pool.spawn_broadcast(move |context| {
             let Some(desk) = self.desks.get(context.index()) else { return };
-            let (sender, bell) = locked(&post).next().expect("there is a sender for each desk");
+            let post = locked(&posts).pop().expect("there is one for each desk");
             all_begun.wait();
-            let worker = Worker { pass: &self, index: context.index(), desk, post: Post { sender, bell } };
+            let worker = Worker { pass: &self, index: context.index(), desk, post };
             worker.work();
             let Post { sender, bell } = worker.post;
             drop(sender);
@@ -156,7 +158,7 @@ impl<'a> Worker<'a> {
                     Ok((outcome, finished)) => Entry { finished, ..Entry::unfinished(outcome, effort) },
                     Err(error) => Entry::failed(format!("{error:#}"), effort),
                 };
-                *locked(&self.desk.activity) = None;
+                *locked(&self.desk.job) = None;
                 self.post.send(Message::Ended(task.key, entry));
                 next = self.take();
             }
@@ -192,7 +194,7 @@ impl<'a> Worker<'a> {
             Watch { worker: self, task, effort, spent, clock: Stopwatch::start(&pass.control), cut: false.into() };
         self.desk.evicted.store(false, Relaxed);
         let progress = Progress { seconds: spent, proved: f64::INFINITY, ..Progress::default() };
-        *locked(&self.desk.activity) = Some((Activity { job: task.number, key: task.key.0, progress }, Instant::now()));
+        *locked(&self.desk.job) = Some((Activity { job: task.number, key: task.key.0, progress }, watch.clock.clone()));
         let mut paused = Duration::ZERO;
         let mut settings = Settings { time, memory: pass.memory_share, ..asked };
         let mut outcome = loop {
@@ -259,8 +261,8 @@ impl Monitor for Watch<'_> {
     }
 
     fn progress(&self, progress: Progress) {
-        let progress = Progress { seconds: self.seconds(), ..progress };
-        if let Some((activity, _)) = &mut *locked(&self.worker.desk.activity) {
+        let progress = Progress { seconds: self.spent, ..progress };
+        if let Some((activity, _)) = &mut *locked(&self.worker.desk.job) {
             activity.progress = progress;
         }
     }
@@ -280,26 +282,4 @@ fn check(outcome: &Outcome) -> Result<()> {
         && outcome.witnessed.iter().all(|range| range.is_finite());
     ensure!(is_sound, "the models' outputs overflow, or are not numbers");
     Ok(())
-}
-
-/// Where the latest panic of a worker thread arose. It may not be the thread that catches it.
-static PANIC_PLACE: Mutex<String> = Mutex::new(String::new());
-
-/// A panic's message goes into its job's record, and must not garble the dashboard as well.
-fn silence_panics_of_workers() {
-    static ONCE: Once = Once::new();
-    ONCE.call_once(|| {
-        let usual = panic::take_hook();
-        panic::set_hook(Box::new(move |panic| match panic.location() {
-            Some(place) if is_worker() => *locked(&PANIC_PLACE) = format!(" at {place}"),
-            _ => usual(panic),
-        }));
-    });
-}
-
-fn catching_panics<T>(job: impl FnOnce() -> Result<T>) -> Result<T> {
-    panic::catch_unwind(AssertUnwindSafe(job)).unwrap_or_else(|payload| {
-        let text = payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref::<&str>().copied());
-        Err(anyhow!("the analysis panicked{}: {}", locked(&PANIC_PLACE), text.unwrap_or("no message")))
-    })
 }

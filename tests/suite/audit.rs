@@ -36,11 +36,11 @@ impl Audit {
         audit
     }
 
-    /// Two jobs that no time limit is enough for.
+    /// Two jobs that no time limit is enough for: each has ten billion quantizer cells.
     pub fn endless(seconds: f64) -> Self {
         let audit = Self::small();
-        audit.edit("[[variant]]\nname = \"qat\"\nfile = \"qat.pth\"\nengine = \"fbgemm-avx2\"", "");
-        audit.edit("size = [1, 1]\nchannels = [0]\nradius = 0.05", "at = [14, 14]\nsize = [3, 3]\nradius = 0.5");
+        audit.edit("[[variant]]\nname = \"pruned\"\nfile = \"pruned.pth\"", "");
+        audit.edit("size = [1, 1]\nchannels = [0]", "size = [2, 2]");
         audit.edit("100.0", &format!("1e9\n[search]\nseconds = {seconds:?}"));
         audit
     }
@@ -155,7 +155,7 @@ pub fn sql<T: for<'row> FromRow<'row, SqliteRow> + Send + Unpin>(database: &Path
 pub fn eventually(mut holds: impl FnMut() -> bool) {
     let began = Instant::now();
     while !holds() {
-        assert!(began.elapsed() < Duration::from_secs(120), "it never happened");
+        assert!(began.elapsed() < Duration::from_secs(60), "it never happened");
         thread::sleep(Duration::from_millis(50));
     }
 }

@@ -35,7 +35,7 @@ async fn first<T>(events: &mut Events, pick: impl Fn(Event) -> Option<T>) -> T {
 
 /// Waits until this job has bounds.
 async fn under_way(events: &mut Events, job: usize) -> Live {
-    let shows_job = |live: &Live| live.workers.iter().flatten().any(|it| it.job == job && it.progress.seconds > 0.0);
+    let shows_job = |live: &Live| live.workers.iter().flatten().any(|it| it.job == job && it.progress.sets > 0);
     first(events, |event| if let Event::Live(live) = event { live.filter(shows_job) } else { None }).await
 }
 
@@ -69,7 +69,7 @@ fn a_job_that_breaks_the_analysis_is_an_error_and_is_retried() {
 
 #[test]
 fn a_skipped_job_keeps_its_ranges_and_a_follower_sees_the_next() {
-    let (audit, control) = (Audit::endless(600.0), Control::default());
+    let (audit, control) = (Audit::endless(60.0), Control::default());
     block_on(async {
         let mut events = start(plan(&audit), &control).await;
         under_way(&mut events, 0).await;

@@ -58,7 +58,7 @@ fn what_was_announced_survives_a_kill() {
 
 #[test]
 fn a_long_job_goes_on_from_its_checkpoint_after_a_kill() {
-    let audit = Audit::endless(600.0);
+    let audit = Audit::endless(60.0);
     audit.edit("0-1", "0");
     let running = Running::until(&mut audit.command("out", &[]), "running");
     eventually(|| audit.count("out", "SELECT count(*) FROM checkpoints") == 1);
@@ -66,7 +66,7 @@ fn a_long_job_goes_on_from_its_checkpoint_after_a_kill() {
     let saved = audit.jobs("out").remove(0);
 
     // With its time all but spent, only a job that goes on can get beyond the sets that it had.
-    audit.edit("600.0", &format!("{:?}", saved["seconds"].as_f64().unwrap() + 0.5));
+    audit.edit("60.0", &format!("{:?}", saved["seconds"].as_f64().unwrap() + 0.5));
     assert_eq!(audit.jobs_run(0), 1);
     let ended = audit.jobs("out").remove(0);
     assert!(ended["sets"].as_u64() >= saved["sets"].as_u64() && is_as_tight(&ended, &saved));
@@ -75,14 +75,14 @@ fn a_long_job_goes_on_from_its_checkpoint_after_a_kill() {
 
 #[test]
 fn each_stopping_signal_ends_the_run_in_order() {
-    let audit = Audit::endless(600.0);
+    let audit = Audit::endless(60.0);
     for signal in ["INT", "TERM", "HUP"] {
         let running = Running::until(&mut audit.command("out", &[]), "running");
         running.signal(signal);
         assert_contains(&running.finish().expect_status(130).stdout, "Interrupted");
         assert_eq!(audit.count("out", "SELECT count(*) FROM jobs WHERE finished"), 0);
     }
-    audit.edit("600.0", "0.1");
+    audit.edit("60.0", "0.1");
     assert_eq!(audit.jobs_run(0), 2);
 }
 
@@ -105,7 +105,7 @@ fn a_closed_pipe_changes_nothing() {
 
 #[test]
 fn a_second_run_is_refused_while_a_report_is_not() {
-    let audit = Audit::endless(600.0);
+    let audit = Audit::endless(60.0);
     let _running = Running::until(&mut audit.command("out", &[]), "running");
     assert_contains(&audit.run("out", &[]).expect_status(2).stderr, "already running");
     audit.scratch.run(["report", "campaign.toml", "--output", "out", "--format", "json"]).expect_status(0).json();
@@ -142,7 +142,7 @@ fn too_little_memory_is_refused_before_any_job() {
 
 #[test]
 fn a_deadline_leaves_every_job_with_a_result_to_go_on_from() {
-    let audit = Audit::endless(600.0);
+    let audit = Audit::endless(60.0);
     audit.edit("0-1", "0-2");
     let stdout = audit.run("out", &["--for", "8s", "--threads", "1"]).stdout;
     for line in ["quick pass over 3 jobs", "refining 3 jobs", "Stopped at the deadline"] {
