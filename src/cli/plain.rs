@@ -10,7 +10,6 @@ use bytesize::ByteSize;
 use unicode_width::UnicodeWidthStr;
 
 use crate::{
-    analysis::Verdict,
     present::word,
     runner::{Counts, Ending, Event, Tally},
     store::{Live, Phase, Record, Snapshot},

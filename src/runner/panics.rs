@@ -53,7 +53,7 @@ mod tests {
     #[test]
     fn a_panic_on_a_helping_thread_becomes_an_error_with_its_cause_and_place() {
         silence_panics_of_workers();
-        let job = || Ok(rayon::join(|| (), || panic!("row {}", 7)).0);
+        let job = || Ok(rayon::join(|| 1, || panic!("row {}", 7)).0);
         let error = thread_pool(2).unwrap().install(|| catching_panics(job)).unwrap_err().to_string();
         assert!(error.contains("panics.rs") && error.ends_with("row 7"), "{error}");
     }
