@@ -13,12 +13,11 @@ use super::{
     frame::corner,
     grid::Grid,
     job::{Job, Space},
-    node::tune,
     probe::{Probe, SIGNS, top_class},
     search::Search,
 };
 use crate::{
-    domain::{Budget, Halt},
+    domain::{Budget, Halt, tune},
     eval::softmax,
     numeric::Interval,
 };

@@ -8,21 +8,22 @@ use std::sync::Arc;
 use rayon::prelude::*;
 
 use super::{
-    findings::Sample,
+    bounding::{Bounded, Bounder, is_small},
+    findings::{End, Sample},
     frame::{Frame, Goal, holds},
-    ledger::Origin,
-    node::{Bounded, Node, Plan, bound_batch, tune},
+    node::{Node, Open, Plan},
     probe::top_class,
     search::Search,
 };
-use crate::domain::{Effort, Halt, LANES};
+use crate::domain::{Effort, Halt, tune};
+use crate::numeric::LANES;
 
 /// A margin is done with once it is proved to be below zero.
 const MARGIN_LEVEL: f64 = -f64::MIN_POSITIVE;
 
 impl Search<'_, '_, '_> {
     /// The bound at which a goal needs no more work.
-    pub fn level(&self, goal: Goal, slack: f64) -> f64 {
+    fn level(&self, goal: Goal, slack: f64) -> f64 {
         match goal {
             Goal::End(end) => self.job.target(end, slack),
             Goal::Margin { .. } if self.job.wants_agreement() => MARGIN_LEVEL,
@@ -41,12 +42,11 @@ impl Search<'_, '_, '_> {
             }
             self.tick()?;
             self.make_room(root)?;
-            let nodes = self.choose(root.slack(), round);
+            let nodes = self.choose(round);
             match self.refine(&nodes, root.slack()) {
-                Ok((children, batches)) => {
+                Ok(batches) => {
                     nodes.iter().for_each(|node| self.job.ledger.close(node.origin));
-                    children.into_iter().for_each(|origin| self.job.ledger.open(origin, 1));
-                    self.take_in(batches, root.slack());
+                    self.take_in(batches);
                 }
                 Err(halt) => {
                     nodes.into_iter().for_each(|node| self.frontier.push(node));
@@ -71,96 +71,144 @@ impl Search<'_, '_, '_> {
         Ok(())
     }
 
+    /// Adds a new set to the frontier, unless all its goals are closed already.
+    pub fn open(&mut self, mut node: Node) {
+        self.job.ledger.open(node.origin, 1);
+        if self.keep_open_goals(&mut node) {
+            self.frontier.push(node);
+        }
+    }
+
+    /// Settles the goals that need or allow no more work, puts the most urgent first, and says
+    /// whether any is left.
+    fn keep_open_goals(&mut self, node: &mut Node) -> bool {
+        let doubt =
+            node.cell.iter().flat_map(|cell| &cell.offsets).fold(0.0, |widest, offset| offset.width().max(widest));
+        let slack = node.frame.slack() + doubt;
+        let is_done = |open: &mut Open| node.plan == Plan::Stuck || open.bound <= self.level(open.goal, slack);
+        for Open { goal, bound, .. } in node.goals.extract_if(.., is_done).collect::<Vec<_>>() {
+            match goal {
+                Goal::End(end) => self.settle(end, bound),
+                Goal::Margin { .. } => self.position.doubts_class |= bound > MARGIN_LEVEL,
+            }
+        }
+        if node.goals.is_empty() {
+            self.job.ledger.discard(node.origin);
+            return false;
+        }
+        let enough = self.job.target(self.job.findings.best(), slack);
+        let urgency = |open: &Open| match open.goal {
+            Goal::Margin { .. } => f64::MAX,
+            Goal::End(_) if open.bound > enough => open.bound,
+            // These come after any end that holds up the discrepancy.
+            Goal::End(end) => -(open.bound - self.job.findings.values[end.0]).recip(),
+        };
+        let first = top_class(node.goals.iter().map(urgency));
+        node.goals.swap(0, first);
+        true
+    }
+
     /// Takes the nodes of one round. Most rounds go to the ends that hold up the discrepancy.
-    fn choose(&mut self, slack: f64, round: usize) -> Vec<Node> {
+    fn choose(&mut self, round: usize) -> Vec<Node> {
         let findings = &self.job.findings;
-        let (ends, largest) = (findings.values.len(), findings.largest());
-        let enough = self.job.target(findings.best(), slack);
+        let (ends, largest, enough) =
+            (findings.values.len(), findings.largest(), self.job.target(findings.best(), 0.0));
         let favours_largest = round % 4 != 3 && (0..ends).any(|end| self.frontier.top(end) > enough);
         let floors: Vec<_> =
             findings.values.iter().map(|&value| if favours_largest { largest } else { value }).collect();
         let (mut nodes, mut weight) = (Vec::new(), 0);
-        while weight < 2 * LANES {
-            let margins_first = round.is_multiple_of(2) && self.frontier.top(ends) > f64::NEG_INFINITY;
+        while weight < 4 * LANES {
             let best = top_class((0..ends).map(|end| self.frontier.top(end) - floors[end].max(f64::MIN)));
-            let queues = [best, ends].into_iter().skip(usize::from(margins_first)).chain(self.frontier.queues());
-            let Some(node) = queues.into_iter().find_map(|queue| self.frontier.pop(queue)) else { break };
-            if node.bound <= self.level(node.goal, slack) {
-                self.retire(&node);
-                continue;
+            let order = if round.is_multiple_of(2) { [ends, best] } else { [best, ends] };
+            let Some(mut node) = order.into_iter().chain(0..ends).find_map(|queue| self.frontier.pop(queue)) else {
+                break;
+            };
+            if self.keep_open_goals(&mut node) {
+                weight += match node.plan {
+                    Plan::Refit | Plan::Cut(_) => LANES / 2,
+                    _ => 2 * node.goals.len(),
+                };
+                nodes.push(node);
             }
-            weight += if node.plan == Plan::Refit { LANES / 4 } else { 1 };
-            nodes.push(node);
         }
         nodes
     }
 
-    /// Expands each node and bounds its children. Also gives the origin of each child.
-    fn refine(&self, nodes: &[Node], slack: f64) -> Result<(Vec<Origin>, Vec<Bounded>), Halt> {
+    /// Expands each node, and bounds its children.
+    fn refine(&self, nodes: &[Node], slack: f64) -> Result<Vec<Bounded>, Halt> {
         let (space, budget) = (self.job.space, self.job.budget.less(self.frontier.bytes()));
         let effort = Effort { steps: Some(tune("FSTEPS", 2.0) as usize), most_units: usize::MAX, ..self.effort() };
-        let expand = |node: &Node| {
-            // A batch costs the same however few of its lanes are used.
-            let sharers = nodes.iter().filter(|other| Arc::ptr_eq(&other.frame, &node.frame)).count();
-            let cuts = (LANES / sharers).max(2).ilog2() as usize;
-            node.clone().expand(space, cuts, effort, budget)
+        let levels: Vec<_> = self.job.ends().map(|end| self.level(Goal::End(end), slack)).collect();
+        let level = |goal: Goal| if let Goal::End(End(end)) = goal { levels[end] } else { MARGIN_LEVEL };
+        let bounder = Bounder { space, level: &level, budget };
+        // Nodes that keep their frame fill the lanes of a batch together.
+        let mut groups: Vec<Vec<&Node>> = Vec::new();
+        for node in nodes {
+            let is_split = |node: &Node| matches!(node.plan, Plan::Split(_) | Plan::Bound) && node.goals.len() == 1;
+            let fits = |group: &&mut Vec<&Node>| {
+                group.len() < LANES / 2 && is_split(group[0]) && Arc::ptr_eq(&group[0].frame, &node.frame)
+            };
+            match groups.iter_mut().find(fits).filter(|_| is_split(node)) {
+                Some(group) => group.push(node),
+                None => groups.push(vec![node]),
+            }
+        }
+        let work = |group: Vec<&Node>| {
+            // A batch costs the same however few of its lanes are used, but each program costs its own.
+            let depth = if is_small(&group[0].frame) { 1 } else { (LANES / group.len()).ilog2() as usize };
+            let children = group
+                .iter()
+                .map(|node| node.expand(space, depth, effort, budget))
+                .collect::<Result<Vec<_>, _>>()?
+                .concat();
+            let batches: Vec<_> =
+                children.chunk_by(|a, b| Arc::ptr_eq(&a.frame, &b.frame)).map(<[Node]>::to_vec).collect();
+            batches.into_par_iter().map(|batch| bounder.bound(batch)).collect::<Result<Vec<_>, _>>()
         };
-        let children: Vec<Vec<Node>> = nodes.par_iter().map(expand).collect::<Result<_, _>>()?;
-        let mut batches: Vec<Vec<(Node, f64)>> = Vec::new();
-        for child in children.into_iter().flatten() {
-            let level = self.level(child.goal, slack);
-            match batches.iter_mut().find(|batch| batch.len() < LANES && Arc::ptr_eq(&batch[0].0.frame, &child.frame)) {
-                Some(batch) => batch.push((child, level)),
-                None => batches.push(vec![(child, level)]),
-            }
-        }
-        let origins = batches.iter().flatten().map(|(node, _)| node.origin).collect();
-        let bounded = batches.into_par_iter().map(|batch| budget.check_time().map(|()| bound_batch(batch, space)));
-        Ok((origins, bounded.collect::<Result<_, _>>()?))
+        Ok(groups
+            .into_par_iter()
+            .with_max_len(1)
+            .map(work)
+            .collect::<Result<Vec<_>, _>>()?
+            .into_iter()
+            .flatten()
+            .collect())
     }
 
-    fn take_in(&mut self, batches: Vec<Bounded>, slack: f64) {
-        let mut nodes = Vec::new();
-        for batch in batches {
-            batch.samples.into_iter().for_each(|sample| self.job.offer(sample));
-            nodes.extend(batch.nodes);
-        }
-        for (node, clipped) in nodes {
-            if let Goal::End(end) = node.goal {
-                self.settle(end, clipped);
+    fn take_in(&mut self, mut batches: Vec<Bounded>) {
+        batches.iter_mut().flat_map(|batch| batch.samples.drain(..)).for_each(|sample| self.job.offer(sample));
+        for Bounded { nodes, clipped, .. } in batches {
+            for (goal, bound) in clipped {
+                if let Goal::End(end) = goal {
+                    self.settle(end, bound);
+                }
             }
-            if node.bound <= self.level(node.goal, slack) {
-                self.retire(&node);
-            } else if !self.change_class(&node) {
-                if node.plan == Plan::Stuck { self.retire(&node) } else { self.frontier.push(node) }
+            for mut node in nodes {
+                self.change_class(&mut node);
+                self.open(node);
             }
         }
     }
 
-    /// Is done with a node, at the bound that it has.
-    fn retire(&mut self, node: &Node) {
-        self.job.ledger.discard(node.origin);
-        match node.goal {
-            Goal::End(end) => self.settle(end, node.bound),
-            Goal::Margin { .. } => self.position.doubts_class |= node.bound > MARGIN_LEVEL,
+    /// Where both models choose a margin's rival, that margin cannot be proved. The node's
+    /// margins then give way to those that prove agreement on the rival.
+    fn change_class(&mut self, node: &mut Node) {
+        let rival = |open: &Open| match open.goal {
+            Goal::Margin { rival, .. } if open.bound > MARGIN_LEVEL => Some(rival),
+            _ => None,
+        };
+        if node.cell.is_some() || !self.job.wants_agreement() || !node.goals.iter().any(|open| rival(open).is_some()) {
+            return;
         }
-    }
-
-    /// Where both models choose a margin's rival, that margin cannot be proved. The node then
-    /// gives way to nodes that prove agreement on the rival, and this returns true.
-    fn change_class(&mut self, node: &Node) -> bool {
-        let (Goal::Margin { rival, .. }, None) = (node.goal, &node.cell) else { return false };
-        let space = self.job.space;
-        let centre = space.snap(&node.part, node.part.iter().map(|range| range.middle()));
-        let agrees_on_rival = |sample: &Sample| sample.classes == Some([rival; 2]);
-        if !holds(&node.part, &centre) || !node.frame.sample([(centre, None)]).iter().any(agrees_on_rival) {
-            return false;
+        let centre = self.job.space.snap(&node.part, node.part.iter().map(|range| range.middle()));
+        let samples = node.frame.sample(holds(&node.part, &centre).then_some((centre, None)));
+        if let [Sample { classes: Some([class, other]), .. }] = samples[..]
+            && class == other
+            && node.goals.iter().any(|open| rival(open) == Some(class))
+        {
+            node.goals.retain(|open| matches!(open.goal, Goal::End(_)));
+            let goals = node.frame.margins(class).map(|goal| Open::new(goal, f64::INFINITY));
+            self.open(Node::new(goals.collect(), &node.frame, &node.part, None));
         }
-        self.job.ledger.close(node.origin);
-        for goal in node.frame.margins(rival) {
-            self.job.ledger.open(Origin::INPUT, 1);
-            self.frontier.push(Node::new(goal, f64::INFINITY, &node.frame, &node.part, None));
-        }
-        true
     }
 }

@@ -9,14 +9,13 @@ use super::{
     findings::Point,
     frame::{Cell, Frame, Goal, corner, holds},
     grid::Grid,
-    ledger::Origin,
-    node::Node,
+    node::{Node, Open},
     probe::{Probe, Reading, SIGNS, top_class},
     search::Search,
 };
 use crate::{
-    domain::{Halt, LANES, Plane, Query, Tuning},
-    numeric::{Interval, rounding::add_up},
+    domain::{Halt, Plane, Query, Tuning},
+    numeric::{Interval, LANES, rounding::add_up},
 };
 
 /// How many cells are run between two looks at the clock and the witnesses.
@@ -147,21 +146,10 @@ impl<'a> Search<'_, '_, 'a> {
         frame.sample(points).into_iter().for_each(|sample| self.job.offer(sample));
     }
 
-    /// Makes a node of each goal that the cell leaves open.
+    /// Makes a node of the goals that the cell leaves open.
     fn open_goals<'p>(&mut self, frame: &Arc<Frame>, visit: &Visit, goals: impl Iterator<Item = (Goal, &'p Plane)>) {
-        let (slack, mut opened) = (frame.slack(), 0);
-        for (goal, plane) in goals {
-            let bound = bound_on(frame, visit, goal, plane);
-            let doubt = if let Goal::End(end) = goal { visit.cell.offsets[end.class()].width() } else { 0.0 };
-            if bound > self.level(goal, slack + doubt) {
-                opened += 1;
-                self.frontier.push(Node::new(goal, bound, frame, &visit.part, Some(visit.cell.clone())));
-            } else if let Goal::End(end) = goal {
-                self.settle(end, bound);
-            }
-        }
-        self.job.ledger.open(Origin::INPUT, opened);
-        self.job.ledger.count_dropped((opened == 0).into());
+        let goals = goals.map(|(goal, plane)| Open::new(goal, bound_on(frame, visit, goal, plane)));
+        self.open(Node::new(goals.collect(), frame, &visit.part, Some(visit.cell.clone())));
     }
 
     fn split_cell(&mut self, frame: &Arc<Frame>, planes: &[Plane], visit: &Visit) -> Result<(), Halt> {

@@ -11,8 +11,8 @@ use super::{
     probe::{SIGNS, top_class},
 };
 use crate::{
-    domain::{Drift, Effort, Form, Halt, LANES, Lanes, Pass, Query, Skeleton, Tuning},
-    numeric::Interval,
+    domain::{Drift, Effort, Form, Halt, Pass, Query, Skeleton, Tuning},
+    numeric::{Interval, LANES, Lanes},
 };
 
 /// A quantity whose largest value a search bounds.

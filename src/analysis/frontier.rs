@@ -12,7 +12,7 @@ struct ByBound(Node);
 
 impl Ord for ByBound {
     fn cmp(&self, other: &Self) -> Ordering {
-        self.0.bound.total_cmp(&other.0.bound)
+        self.0.goals[0].bound.total_cmp(&other.0.goals[0].bound)
     }
 }
 
@@ -30,7 +30,8 @@ impl PartialEq for ByBound {
 
 impl Eq for ByBound {}
 
-/// A queue for each end, and a last one for all margins. Each gives its largest bound first.
+/// A queue for each end, and a last one for all margins. A node waits in that of its
+/// first goal, and each queue gives its largest bound first.
 pub(super) struct Frontier {
     queues: Vec<BinaryHeap<ByBound>>,
     /// How many nodes use each frame, by its address.
@@ -43,7 +44,7 @@ impl Frontier {
         Self { queues: (0..=ends).map(|_| BinaryHeap::new()).collect(), frames: HashMap::new(), bytes: 0 }
     }
 
-    pub fn queue_of(&self, goal: Goal) -> usize {
+    fn queue_of(&self, goal: Goal) -> usize {
         match goal {
             Goal::End(end) => end.0,
             Goal::Margin { .. } => self.queues.len() - 1,
@@ -54,7 +55,7 @@ impl Frontier {
         let users = self.frames.entry(Arc::as_ptr(&node.frame).addr()).or_default();
         *users += 1;
         self.bytes += node.bytes() + if *users == 1 { node.frame.skeleton.bytes() } else { 0 };
-        let queue = self.queue_of(node.goal);
+        let queue = self.queue_of(node.goals[0].goal);
         self.queues[queue].push(ByBound(node));
     }
 
@@ -71,7 +72,7 @@ impl Frontier {
 
     /// The largest bound in a queue, or minus infinity.
     pub fn top(&self, queue: usize) -> f64 {
-        self.queues[queue].peek().map_or(f64::NEG_INFINITY, |node| node.0.bound)
+        self.queues[queue].peek().map_or(f64::NEG_INFINITY, |node| node.0.goals[0].bound)
     }
 
     pub fn queues(&self) -> std::ops::Range<usize> {

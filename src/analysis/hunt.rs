@@ -9,8 +9,8 @@ use super::{
     probe::SIGNS,
 };
 use crate::{
-    domain::{Halt, LANES, Lanes},
-    numeric::Interval,
+    domain::Halt,
+    numeric::{Interval, LANES, Lanes},
 };
 
 /// One step of sign ascent: the first reaches a corner, and later ones shrink.

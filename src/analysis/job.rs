@@ -48,17 +48,19 @@ impl Space {
         self.axes.iter().zip(part).zip(target).map(|((axis, &range), target)| axis.snap(range, target)).collect()
     }
 
-    /// The two halves of an axis's range, unless too little is left to cut.
-    pub fn halves(&self, axis: usize, range: Interval) -> Option<[Interval; 2]> {
-        let (axis, middle) = (&self.axes[axis], range.middle());
-        let halves = [Interval::new(range.low, middle), Interval::new(middle, range.high)];
-        match axis.levels {
-            Some(_) => (range.width() > 0.0)
-                .then(|| [axis.shrink(halves[0]), axis.shrink(Interval::new(middle.next_up(), range.high))]),
-            None => (range.width()
-                > (0.25 * f64::from(f32::EPSILON) * range.magnitude()).max(1e-12 * axis.range.width()))
-            .then_some(halves),
-        }
+    /// Whether enough of an axis's range is left to cut.
+    pub fn can_halve(&self, axis: usize, range: Interval) -> bool {
+        let finest = (0.25 * f64::from(f32::EPSILON) * range.magnitude()).max(1e-12 * self.whole[axis].width());
+        range.width() > if self.axes[axis].levels.is_some() { 0.0 } else { finest }
+    }
+
+    /// The two halves of a box along an axis.
+    pub fn halves(&self, part: &[Interval], axis: usize) -> Option<[Vec<Interval>; 2]> {
+        let (range, middle) = (part[axis], part[axis].middle());
+        let above = if self.axes[axis].levels.is_some() { middle.next_up() } else { middle };
+        let half = |range: Interval| [&part[..axis], &[self.axes[axis].shrink(range)], &part[axis + 1..]].concat();
+        self.can_halve(axis, range)
+            .then(|| [Interval::new(range.low, middle), Interval::new(above, range.high)].map(half))
     }
 
     pub fn has_levels(&self) -> bool {

@@ -3,6 +3,7 @@
 //! Everything here is synchronous, and knows no files or terminals.
 
 mod anneal;
+mod bounding;
 mod branch;
 mod cells;
 pub mod explain;

@@ -22,7 +22,7 @@ impl Relaxation {
         for (input, (&range, &centre)) in part.iter().zip(&skeleton.centre).enumerate() {
             polytope.columns[1 + input] = range - Interval::point(centre);
         }
-        let mut bounds = skeleton.bounds_on(part);
+        let mut bounds = skeleton.units.iter().map(|unit| unit.bounds).collect::<Vec<_>>();
         for split in splits {
             let side =
                 if split.is_on { Interval::new(0.0, f64::INFINITY) } else { Interval::new(f64::NEG_INFINITY, 0.0) };

@@ -13,7 +13,7 @@ use super::{
     findings::Point,
     frame::{Cell, Frame, Goal},
     ledger::{Ledger, Origin},
-    node::Node,
+    node::{Node, Open},
     search::{Position, Search},
 };
 use crate::{
@@ -27,8 +27,7 @@ pub(super) const INTERVAL: Duration = Duration::from_secs(3);
 /// A node without what can be computed again. Forgetting its splits only makes its set larger.
 #[derive(Serialize, Deserialize)]
 pub(super) struct SavedNode {
-    pub goal: Goal,
-    pub bound: f64,
+    pub goals: Vec<(Goal, f64)>,
     /// None for the whole tile.
     part: Option<Arc<[Interval]>>,
     cell: Option<Arc<Cell>>,
@@ -62,8 +61,7 @@ impl Search<'_, '_, '_> {
     pub fn saved_nodes(&self) -> Vec<SavedNode> {
         let tile = self.position.tiles.last().map_or(&[][..], |tile| tile);
         let save = |node: &Node| SavedNode {
-            goal: node.goal,
-            bound: node.bound,
+            goals: node.goals.iter().map(|open| (open.goal, open.bound)).collect(),
             part: (node.part[..] != *tile).then(|| node.part.clone()),
             cell: node.cell.clone(),
             splits: if node.frame.depth == 0 { node.splits.clone() } else { Vec::new() },
@@ -127,8 +125,13 @@ impl Search<'_, '_, '_> {
             self.position.path.clear();
         }
         let tile: Arc<[Interval]> = frame.skeleton.region[..].into();
-        for SavedNode { goal, bound, part, cell, splits, origin } in std::mem::take(&mut self.waiting) {
-            let node = Node::new(goal, bound, frame, part.as_ref().unwrap_or(&tile), cell);
+        for SavedNode { goals, part, cell, splits, origin } in std::mem::take(&mut self.waiting) {
+            let node = Node::new(
+                goals.into_iter().map(|(goal, bound)| Open::new(goal, bound)).collect(),
+                frame,
+                part.as_ref().unwrap_or(&tile),
+                cell,
+            );
             self.frontier.push(Node { splits: if is_same { splits } else { Vec::new() }, origin, ..node });
         }
     }

@@ -13,14 +13,13 @@ use super::{
     grid::Grid,
     hunt,
     job::Job,
-    ledger::Origin,
-    node::{Node, tune},
+    node::{Node, Open},
     probe::{Probe, top_class},
     resume::SavedNode,
     star::Path,
 };
 use crate::{
-    domain::{Curve, Effort, Halt},
+    domain::{Curve, Effort, Halt, tune},
     numeric::{Interval, rounding::add_up},
 };
 
@@ -132,7 +131,7 @@ impl Search<'_, '_, '_> {
             5..=MOST_TILED_INPUTS => 12_000,
             _ => usize::MAX,
         };
-        let steps = if inputs > MOST_TILED_INPUTS { tune("WSTEPS", 10.0) } else { tune("TSTEPS", 3.0) } as usize;
+        let steps = if inputs > MOST_TILED_INPUTS { tune("WSTEPS", 10.0) } else { tune("TSTEPS", 6.0) } as usize;
         Effort {
             steps: Some(steps),
             work: 0.1 * MULTIPLY_ADDS_A_SECOND * self.job.settings.time.as_secs_f64().max(1.0),
@@ -146,8 +145,8 @@ impl Search<'_, '_, '_> {
         let share = |axis: usize| tile[axis].width() / space.whole[axis].width();
         let axis = top_class((0..tile.len()).map(share));
         let can_help = (1..=MOST_TILED_INPUTS).contains(&tile.len()) && share(axis) > 1e-3;
-        let Some(halves) = can_help.then(|| space.halves(axis, tile[axis])).flatten() else { return false };
-        self.position.tiles.extend(halves.map(|half| [&tile[..axis], &[half], &tile[axis + 1..]].concat()));
+        let Some(halves) = can_help.then(|| space.halves(tile, axis)).flatten() else { return false };
+        self.position.tiles.extend(halves);
         true
     }
 
@@ -229,11 +228,8 @@ impl Search<'_, '_, '_> {
             self.split_exactly(frame, &part, None)?;
             goals.retain(|goal| matches!(goal, Goal::Margin { .. }));
         }
-        self.job.ledger.open(Origin::INPUT, goals.len() as u64);
-        for goal in goals {
-            let bound = if let Goal::End(end) = goal { end.of(&ranges) } else { f64::INFINITY };
-            self.frontier.push(Node::new(goal, bound, frame, &part, None));
-        }
+        let bound = |goal: Goal| if let Goal::End(end) = goal { end.of(&ranges) } else { f64::INFINITY };
+        self.open(Node::new(goals.into_iter().map(|goal| Open::new(goal, bound(goal))).collect(), frame, &part, None));
         Ok(())
     }
 
@@ -274,11 +270,12 @@ fn proved(
         true => job.coarse_ends(is_chosen),
         false => vec![f64::INFINITY; 2 * job.classes()],
     };
-    let mut bounds: Vec<_> = job.ends().map(|end| position.settled[end.0].max(frontier.top(end.0))).collect();
+    let mut bounds = position.settled.clone();
     let mut include = |end: End, bound: f64| bounds[end.0] = bounds[end.0].max(bound);
-    for node in waiting {
-        if let Goal::End(end) = node.goal {
-            include(end, node.bound);
+    let open = frontier.nodes().flat_map(|node| &node.goals).map(|open| (open.goal, open.bound));
+    for (goal, bound) in open.chain(waiting.iter().flat_map(|node| node.goals.iter().copied())) {
+        if let Goal::End(end) = goal {
+            include(end, bound);
         }
     }
     let is_untouched = position.tiles.len() > usize::from(position.unseen.is_some());

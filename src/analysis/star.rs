@@ -13,10 +13,10 @@ use super::{
     search::Search,
 };
 use crate::{
-    domain::{Form, Halt, LANES, Skeleton},
+    domain::{Form, Halt, Skeleton},
     lp::{Polytope, Row, Solution, Solver},
     numeric::{
-        Interval, Product, Rows,
+        Interval, LANES, Product, Rows,
         rounding::{add_up, gamma, inflate},
     },
 };

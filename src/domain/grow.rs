@@ -5,11 +5,11 @@ use std::sync::Arc;
 use rayon::prelude::*;
 
 use super::{
-    Budget, Curve, Form, Halt, LANES, Plane, Query, Skeleton, Tuning, Unit,
+    Budget, Curve, Form, Halt, Query, Skeleton, Tuning, Unit,
     form::{places, union},
     skeleton::{Block, Twin},
 };
-use crate::numeric::{Interval, rounding::inflate};
+use crate::numeric::{Interval, LANES, rounding::inflate};
 
 /// How hard to work on each neuron's bounds.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -58,14 +58,16 @@ impl Skeleton {
         effort: Effort,
         budget: Budget,
     ) -> Result<Vec<Fate>, Halt> {
-        let mut planes: Vec<_> = candidates.iter_mut().map(|candidate| self.first_planes(candidate)).collect();
+        for candidate in &mut candidates {
+            candidate.bounds = candidate.bounds.meet(candidate.form.range(&self.ranges));
+        }
         let sweeps = effort.work / (4 * candidates.len() * (self.work() + 8 * self.ranges.len()) + 1) as f64;
         if let Some(steps) = effort.steps.map(|steps| steps.min(sweeps as usize)).filter(|&steps| steps > 0) {
-            self.tighten(&mut candidates, &mut planes, steps, budget)?;
+            self.tighten(&mut candidates, steps, budget)?;
         }
         let twins = self.confirm_twins(&mut candidates, effort, budget)?;
         let (mut fates, mut kept) = (Vec::with_capacity(candidates.len()), Vec::new());
-        for ((candidate, planes), twin) in candidates.into_iter().zip(planes).zip(twins) {
+        for (candidate, twin) in candidates.into_iter().zip(twins) {
             let Candidate { form, curve, bounds, .. } = candidate;
             if !bounds.is_finite() {
                 return Err(Halt::Overflow);
@@ -82,37 +84,17 @@ impl Skeleton {
             fates.push(Fate { slope, constant: 0.0, symbol: Some(self.ranges.len() as u32) });
             self.units.push(Unit { curve, slope, bounds, slop: form.slop, size, layer, twin });
             self.ranges.push(curve.residual(slope, bounds));
-            kept.push((form, planes));
+            kept.push(form);
         }
         if self.units.len() > effort.most_units {
             return Err(Halt::Crowded);
         }
-        self.store(kept);
+        self.store(&kept);
         Ok(fates)
     }
 
-    /// Bounds the candidate by affine arithmetic.
-    fn first_planes(&self, candidate: &mut Candidate) -> [Plane; 2] {
-        let range = candidate.form.range(&self.ranges);
-        candidate.bounds = candidate.bounds.meet(range);
-        let mut slopes = Vec::new();
-        if self.keeps_planes() {
-            slopes.resize(self.inputs(), 0.0);
-            let terms = candidate.form.terms().skip(1).take_while(|&(symbol, _)| symbol <= self.inputs());
-            terms.for_each(|(symbol, coefficient)| slopes[symbol - 1] = coefficient);
-        }
-        let negated = slopes.iter().map(|slope| -slope).collect();
-        [Plane { top: range.high, slopes }, Plane { top: -range.low, slopes: negated }]
-    }
-
     /// Bounds the nearer end first, since that may show the neuron stable and spare the other.
-    fn tighten(
-        &self,
-        candidates: &mut [Candidate],
-        planes: &mut [[Plane; 2]],
-        steps: usize,
-        budget: Budget,
-    ) -> Result<(), Halt> {
+    fn tighten(&self, candidates: &mut [Candidate], steps: usize, budget: Budget) -> Result<(), Halt> {
         // Only the width that earlier units add can be won back.
         let is_loose = |candidate: &Candidate| {
             let terms = candidate.form.terms().filter(|&(symbol, _)| symbol > self.inputs());
@@ -127,36 +109,30 @@ impl Skeleton {
             open.retain(|&(index, _)| candidates[index].curve.as_line(candidates[index].bounds).is_none());
             let queries: Vec<_> =
                 open.iter().map(|&(index, side)| Query::new(&candidates[index].form, [1.0, -1.0][side])).collect();
-            let found = self.planes_above(&queries, steps, budget)?;
-            for ((index, side), plane) in open.iter_mut().zip(found) {
-                let bound =
-                    if *side == 0 { Interval::new(f64::NAN, plane.top) } else { Interval::new(-plane.top, f64::NAN) };
-                candidates[*index].bounds = candidates[*index].bounds.meet(bound);
-                if plane.top < planes[*index][*side].top {
-                    planes[*index][*side] = plane;
-                }
+            let tops = self.tops(&queries, steps, budget)?;
+            for ((index, side), top) in open.iter_mut().zip(tops) {
+                let bounds = &mut candidates[*index].bounds;
+                *bounds = bounds.meet(Interval::new(f64::NEG_INFINITY, top).times([1.0, -1.0][*side]));
                 *side = 1 - *side;
             }
         }
         Ok(())
     }
 
-    /// A plane above each query, found on all threads.
-    pub(super) fn planes_above(&self, queries: &[Query], steps: usize, budget: Budget) -> Result<Vec<Plane>, Halt> {
+    /// A bound on each query, found on all threads.
+    pub fn tops(&self, queries: &[Query], steps: usize, budget: Budget) -> Result<Vec<f64>, Halt> {
         budget.check_numbers(12 * LANES * self.ranges.len() * rayon::current_num_threads().min(queries.len()))?;
         let batches = queries.par_chunks(LANES).with_min_len(100_000 / (self.work() + 1000)).map(|queries| {
             budget.check_time()?;
             Ok(self.maximise(queries, Tuning::quick(steps)))
         });
-        Ok(batches.collect::<Result<Vec<_>, Halt>>()?.into_iter().flatten().map(|answer| answer.plane).collect())
+        Ok(batches.collect::<Result<Vec<_>, Halt>>()?.into_iter().flatten().map(|answer| answer.plane.top).collect())
     }
 
     /// Packs the newest units' forms into blocks, joining neighbours while that adds few zeros.
-    fn store(&mut self, kept: Vec<(Form, [Plane; 2])>) {
-        let (first_block, mut first_unit) = (self.blocks.len(), self.units.len() - kept.len());
-        let (forms, planes): (Vec<_>, Vec<_>) = kept.into_iter().unzip();
-        let mut planes = planes.into_iter();
-        let mut rest = &forms[..];
+    fn store(&mut self, forms: &[Form]) {
+        let (first_block, mut first_unit) = (self.blocks.len(), self.units.len() - forms.len());
+        let mut rest = forms;
         while let [first, ..] = rest {
             let (mut symbols, mut count, mut filled) = (first.symbols.to_vec(), 0, 0);
             for run in rest.chunk_by(|a, b| Arc::ptr_eq(&a.symbols, &b.symbols)) {
@@ -174,9 +150,9 @@ impl Skeleton {
                     .zip(&form.coefficients)
                     .for_each(|(place, &coefficient)| row[place as usize] = coefficient);
             }
-            let planes = planes.by_ref().take(if self.keeps_planes() { count } else { 0 }).collect();
+
             let units = (first_unit as u32..(first_unit + count) as u32).collect();
-            self.blocks.push(Arc::new(Block { units, symbols, coefficients, planes }));
+            self.blocks.push(Arc::new(Block { units, symbols, coefficients }));
             (rest, first_unit) = (&rest[count..], first_unit + count);
         }
         if self.blocks.len() > first_block {

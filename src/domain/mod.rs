@@ -17,15 +17,16 @@ mod restrict;
 pub mod separated;
 mod skeleton;
 mod softmax;
+mod sweep;
 mod twin;
 
-pub use backward::{Answer, Query, Split, Tuning};
+pub use backward::{Answer, Blame, Query, Split, Tuning};
 pub use budget::{Budget, Halt};
 pub use curve::Curve;
 pub use form::{Form, Plane};
 pub use grow::Effort;
 pub use pass::{Drift, Pass};
-pub use skeleton::{LANES, Lanes, Skeleton, Unit};
+pub use skeleton::{Skeleton, Unit};
 
 pub fn tune(name: &str, default: f64) -> f64 {
     static VALUES: std::sync::LazyLock<Vec<(String, f64)>> = std::sync::LazyLock::new(|| {

@@ -48,15 +48,6 @@ impl Substitution {
 }
 
 impl Skeleton {
-    /// Bounds on each unit's argument over part of the box.
-    pub fn bounds_on(&self, part: &[Interval]) -> Vec<Interval> {
-        let mut bounds: Vec<_> = self.units.iter().map(|unit| unit.bounds).collect();
-        for (bounds, [above, below]) in bounds.iter_mut().zip(self.planes()) {
-            *bounds = bounds.meet(Interval::new(-below.top_on(&self.region, part), above.top_on(&self.region, part)));
-        }
-        bounds
-    }
-
     /// Also gives the new index of each unit that remains one.
     pub fn restrict(
         &self,
@@ -64,11 +55,8 @@ impl Skeleton {
         effort: Effort,
         budget: Budget,
     ) -> Result<(Self, Vec<Option<usize>>), Halt> {
-        let bounds = self.bounds_on(part);
-        let remaining =
-            self.units.iter().zip(&bounds).filter(|&(unit, &bounds)| unit.curve.as_line(bounds).is_none()).count();
-        let (stride, share) = (self.symbol_of(remaining), gamma(self.ranges.len() + 8));
-        budget.check_numbers(2 * self.ranges.len() * stride)?;
+        let (stride, share) = (self.ranges.len(), gamma(self.ranges.len() + 8));
+        budget.check_numbers(stride * stride + self.work())?;
         let mut child = Self { layers: self.layers.clone(), ..Self::new(self.centre.clone(), part.into()) };
         let mut substitution = Substitution {
             rows: vec![0.0; self.ranges.len() * stride],
@@ -88,11 +76,10 @@ impl Skeleton {
                     substitution.apply(&block.symbols, &block.coefficients, slops, child.ranges.len())
                 })
                 .collect();
-            let candidates =
-                forms.iter().zip(&self.units[first..]).zip(&bounds[first..]).map(|((form, unit), &bounds)| {
-                    let partner = unit.twin.and_then(|twin| Some((moved[twin.unit]?, twin.scale)));
-                    Candidate { form: form.clone(), curve: unit.curve, bounds, partner }
-                });
+            let candidates = forms.iter().zip(&self.units[first..]).map(|(form, unit)| {
+                let partner = unit.twin.and_then(|twin| Some((moved[twin.unit]?, twin.scale)));
+                Candidate { form: form.clone(), curve: unit.curve, bounds: unit.bounds, partner }
+            });
             let fates = child.add_stage(candidates.collect(), self.units[first].layer, effort, budget)?;
             for (unit, (form, fate)) in (first..).zip(forms.iter().zip(fates)) {
                 let change = fate.slope - self.units[unit].slope;

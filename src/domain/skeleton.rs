@@ -7,15 +7,8 @@
 
 use std::{ops::Range, sync::Arc};
 
-use super::{Curve, Form, Plane};
-use crate::numeric::{Interval, Product, Rows};
-
-/// How many points or objectives go through a skeleton side by side.
-pub const LANES: usize = 16;
-pub type Lanes = [f64; LANES];
-
-/// With more free inputs than this, splitting them gains nothing, so units keep no planes.
-const MOST_SPLIT_INPUTS: usize = 64;
+use super::{Curve, Form};
+use crate::numeric::{Interval, LANES, Lanes, Product, Rows};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Unit {
@@ -47,8 +40,6 @@ pub(super) struct Block {
     pub symbols: Vec<u32>,
     /// A row for each unit.
     pub coefficients: Vec<f64>,
-    /// For each unit, planes above `z` and above `-z`, if the skeleton keeps them.
-    pub planes: Vec<[Plane; 2]>,
 }
 
 #[derive(Clone, Debug)]
@@ -141,10 +132,6 @@ impl Skeleton {
         self.centre.len()
     }
 
-    pub fn keeps_planes(&self) -> bool {
-        self.inputs() <= MOST_SPLIT_INPUTS
-    }
-
     pub fn symbol_of(&self, unit: usize) -> usize {
         1 + self.inputs() + unit
     }
@@ -159,19 +146,13 @@ impl Skeleton {
         (&block.symbols, block.row(unit))
     }
 
-    /// For each unit, planes above `z` and above `-z`. Empty unless [`Self::keeps_planes`].
-    pub fn planes(&self) -> impl Iterator<Item = &[Plane; 2]> {
-        self.blocks.iter().flat_map(|block| &block.planes)
-    }
-
     /// The multiply-adds of one sweep, for each lane.
     pub fn work(&self) -> usize {
         self.blocks.iter().map(|block| block.coefficients.len()).sum()
     }
 
     pub fn bytes(&self) -> usize {
-        let plane = if self.keeps_planes() { 2 * self.inputs() + 12 } else { 0 };
-        8 * (self.work() + self.units.len() * (plane + 20) + self.ranges.len() * (4 + 2 * self.outputs.len()))
+        8 * (self.work() + self.units.len() * 20 + self.ranges.len() * (4 + 2 * self.outputs.len()))
     }
 
     /// Runs the skeleton on points, given as a row of lanes for each input.

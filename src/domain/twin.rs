@@ -7,11 +7,11 @@ use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use super::{
-    Budget, Curve, Effort, Form, Halt, LANES, Lanes, Query, Skeleton,
+    Budget, Curve, Effort, Form, Halt, Query, Skeleton,
     grow::Candidate,
     skeleton::{Evaluation, Twin},
 };
-use crate::numeric::{Interval, rounding::inflate};
+use crate::numeric::{Interval, LANES, Lanes, rounding::inflate};
 
 /// Proposes a partner for each candidate, among the units that a skeleton had at the start.
 pub(super) struct Matcher {
@@ -83,9 +83,9 @@ impl Skeleton {
             .collect();
         let queries: Vec<_> =
             pairs.iter().flat_map(|(.., distance)| [1.0, -1.0].map(|sign| Query::new(distance, sign))).collect();
-        let planes = self.planes_above(&queries, effort.steps.unwrap_or(0), budget)?;
-        for (&(index, unit, scale, _), ends) in pairs.iter().zip(planes.chunks(2)) {
-            let (candidate, distance) = (&mut candidates[index], Interval::new(-ends[1].top, ends[0].top));
+        let tops = self.tops(&queries, effort.steps.unwrap_or(0), budget)?;
+        for (&(index, unit, scale, _), ends) in pairs.iter().zip(tops.chunks(2)) {
+            let (candidate, distance) = (&mut candidates[index], Interval::new(-ends[1], ends[0]));
             candidate.bounds = candidate.bounds.meet(self.units[unit].bounds.times(scale) + distance);
             // Every curve's slope lies between 0 and 1, and so does the slope taken from it.
             let slope = self.units[unit].slope;

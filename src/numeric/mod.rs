@@ -3,9 +3,11 @@
 pub mod device;
 mod interval;
 mod kernel;
+mod lanes;
 pub mod norm;
 pub mod rounding;
 
 pub use interval::Interval;
 pub(crate) use kernel::vectorised;
 pub use kernel::{Product, Rows, add_integer_rows, parts};
+pub use lanes::{LANES, Lanes, Wide};

@@ -1,0 +1,258 @@
+//! Bounds nodes, tries the points that their bounds suggest, and plans how to split each.
+
+use std::{sync::Arc, time::Duration};
+
+use rayon::prelude::*;
+
+use super::{
+    findings::{Point, Sample},
+    frame::{Cell, Frame, Goal, corner, holds},
+    job::Space,
+    node::{Node, Open, Plan},
+    probe::top_class,
+    relaxation::{Relaxation, inputs_at, objective},
+};
+use crate::{
+    domain::{Answer, Blame, Budget, Curve, Halt, Plane, Query, Skeleton, Split, Tuning, tune},
+    lp::Solver,
+    numeric::{
+        Interval, LANES,
+        rounding::{add_down, add_up},
+    },
+};
+
+/// With more free inputs than this, halving one gains less than splitting a ReLU.
+fn most_cut_inputs() -> usize {
+    tune("DMAX", 20.0) as usize
+}
+/// With this few ReLUs left, trying both sides of each is quick, and exact.
+const FEW_RELUS: usize = 10;
+
+/// What bounding some nodes gave.
+#[derive(Default)]
+pub(super) struct Bounded {
+    pub nodes: Vec<Node>,
+    /// The bounds of goals on parts that were cut away.
+    pub clipped: Vec<(Goal, f64)>,
+    pub samples: Vec<Sample>,
+}
+
+pub(super) struct Bounder<'a> {
+    pub space: &'a Space,
+    /// The bound at which a goal needs no more work.
+    pub level: &'a (dyn Fn(Goal) -> f64 + Sync),
+    pub budget: Budget<'a>,
+}
+
+impl Bounder<'_> {
+    /// The nodes have one frame.
+    pub fn bound(&self, nodes: Vec<Node>) -> Result<Bounded, Halt> {
+        let frame = nodes[0].frame.clone();
+        let lanes: Vec<_> = nodes.iter().flat_map(|node| node.goals.iter().map(move |open| (node, open))).collect();
+        let tuning = if lanes.iter().any(|(node, open)| node.splits.is_empty() || open.warm.is_empty()) {
+            Tuning::thorough(if frame.depth == 0 { tune("RSTEPS", 20.0) } else { tune("CSTEPS", 10.0) } as usize)
+        } else {
+            Tuning {
+                steps: tune("STEPS", 8.0) as usize,
+                first_rate: tune("R0", 0.3),
+                last_rate: tune("R1", 0.05),
+                is_detailed: true,
+            }
+        };
+        let answer = |lanes: &[(&Node, &Open)]| {
+            self.budget.check_time()?;
+            let objectives: Vec<_> = lanes.iter().map(|(_, open)| frame.objective(open.goal)).collect();
+            let queries = lanes.iter().zip(&objectives).map(|((node, open), (form, sign))| {
+                let enough = add_down((self.level)(open.goal), -open.goal.offset(node.cell.as_deref()));
+                Query { form, sign: *sign, part: Some(&node.part), splits: &node.splits, warm: &open.warm, enough }
+            });
+            Ok(frame.skeleton.maximise(&queries.collect::<Vec<_>>(), tuning))
+        };
+        let answers: Vec<_> = lanes.par_chunks(LANES).map(answer).collect::<Result<_, Halt>>()?;
+        let (mut answers, mut bounded, mut points) = (answers.into_iter().flatten(), Bounded::default(), Vec::new());
+        for node in nodes {
+            let answers = answers.by_ref().take(node.goals.len()).collect();
+            let parted = self.conclude(node, answers, &mut points, &mut bounded.clipped);
+            bounded.nodes.extend(parted);
+        }
+        bounded.samples = frame.sample(points);
+        Ok(bounded)
+    }
+
+    /// Takes in the answers for a node's goals. A goal that is best split on a ReLU leaves the others.
+    fn conclude(
+        &self,
+        mut node: Node,
+        answers: Vec<Answer>,
+        points: &mut Vec<(Point, Option<Arc<Cell>>)>,
+        clipped: &mut Vec<(Goal, f64)>,
+    ) -> Vec<Node> {
+        let (frame, mut parted) = (node.frame.clone(), Vec::new());
+        let (mut done, mut staying, mut staying_answers) = (Vec::new(), Vec::new(), Vec::new());
+        for (mut open, mut answer) in std::mem::take(&mut node.goals).into_iter().zip(answers) {
+            let offset = open.goal.offset(node.cell.as_deref());
+            open.bound = open.bound.min(add_up(answer.plane.top, offset));
+            if open.bound <= (self.level)(open.goal) {
+                done.push(open);
+                continue;
+            }
+            let mut targets =
+                vec![std::mem::take(&mut answer.point), corner(&node.part, &answer.plane.slopes).collect()];
+            if wants_program(&node, &answer.blame) && self.budget.check_time().is_ok() {
+                let (skeleton, (form, sign)) = (&frame.skeleton, frame.objective(open.goal));
+                let relaxation = Relaxation::new(skeleton, &node.part, &node.splits, false);
+                let solution = Solver::new(&relaxation.polytope, Duration::from_millis(400))
+                    .maximise(&objective(skeleton, &form, sign));
+                open.bound = open.bound.min(add_up(add_up(solution.bound, form.slop), offset));
+                targets.extend(solution.point.map(|columns| inputs_at(skeleton, &columns).collect()));
+            }
+            let snapped = targets.into_iter().map(|target| self.space.snap(&node.part, target));
+            // Another cell's point would be read with this cell's codes.
+            points.extend(
+                snapped
+                    .filter(|point| node.cell.is_none() || holds(&node.part, point))
+                    .map(|point| (point, node.cell.clone())),
+            );
+            open.warm = std::mem::take(&mut answer.parameters).into();
+            if tune("DEBUG", 0.0) > 1.0 {
+                eprintln!(
+                    "{:?} d{} N{} splits {} over {:.4} act {:.4} range {:.3}",
+                    open.goal,
+                    frame.depth,
+                    frame.skeleton.units.len(),
+                    node.splits.len(),
+                    open.bound - (self.level)(open.goal),
+                    answer.blame.iter().map(|b| b.actual).sum::<f32>(),
+                    answer.plane.slopes.iter().zip(node.part.iter()).map(|(s, p)| s.abs() * p.width()).sum::<f64>()
+                );
+            }
+            match self.plan_split(&node, &answer.blame, open.bound - (self.level)(open.goal)) {
+                Some(plan) => parted.push(node.with(vec![open], plan)),
+                None => (staying.push(open), staying_answers.push(answer)).0,
+            }
+        }
+
+        if !staying.is_empty() {
+            let kept =
+                staying.iter().zip(&staying_answers).map(|(open, answer)| self.clip(&node, open.goal, &answer.plane));
+            let part = kept.reduce(|a, b| a.iter().zip(b).map(|(a, b)| a.hull(b)).collect()).unwrap_or_default();
+            if part[..] != node.part[..] {
+                clipped.extend(staying.iter().map(|open| (open.goal, open.bound.min((self.level)(open.goal)))));
+                node.part = part.into();
+            }
+            parted.push(node.with(staying, self.plan_cut(&node, &staying_answers)));
+        }
+        // Closed goals ride along, to be settled with the rest.
+        match parted.first_mut() {
+            Some(first) => first.goals.extend(done),
+            None => parted.push(node.with(done, Plan::Stuck)),
+        }
+        parted
+    }
+
+    /// The part of the node's box where a plane is above the goal's level.
+    fn clip(&self, node: &Node, goal: Goal, plane: &Plane) -> Vec<Interval> {
+        let excess = add_up(add_up(plane.top, goal.offset(node.cell.as_deref())), -(self.level)(goal));
+        let ranges = node.part.iter().zip(&plane.slopes).zip(&self.space.axes).map(|((&range, &slope), axis)| {
+            let kept = (excess / slope.abs()).next_up();
+            match kept < 0.9 * range.width() {
+                true if slope > 0.0 => axis.shrink(Interval::new(add_down(range.high, -kept), range.high)),
+                true => axis.shrink(Interval::new(range.low, add_up(range.low, kept))),
+                false => range,
+            }
+        });
+        ranges.collect()
+    }
+
+    /// A plan for one goal alone, or none if it should stay for a cut.
+    fn plan_split(&self, node: &Node, blame: &[Blame], excess: f64) -> Option<Plan> {
+        let units = &node.frame.skeleton.units;
+        let score = |unit: usize| blame[unit].actual + tune("POT", 0.1) as f32 * blame[unit].potential;
+        let unstable = (0..blame.len()).filter(|&unit| blame[unit].is_unstable);
+        let (relus, curves): (Vec<_>, Vec<_>) = unstable.partition(|&unit| units[unit].curve == Curve::Relu);
+        let [kinked, curved] = [&relus, &curves].map(|units| units.iter().map(|&unit| score(unit)).sum::<f32>());
+        let usual = blame.iter().map(|blame| blame.weight.abs()).sum::<f32>() / blame.len() as f32;
+        let top = heaviest(&relus, 3, score);
+        let split =
+            |unit: &usize| Split { unit: *unit as u32, is_on: true, scale: blame[*unit].weight.abs().max(0.1 * usual) };
+        let split = (!top.is_empty()).then(|| Plan::Split(std::array::from_fn(|rank| top.get(rank).map(split))));
+        let inputs = self.space.axes.len();
+        if inputs > most_cut_inputs() && !self.space.has_levels() {
+            return split
+                .filter(|_| kinked >= 0.01 * curved)
+                .or((inputs > 4 * most_cut_inputs()).then_some(Plan::Stuck));
+        }
+        let is_few = relus.iter().filter(|&&unit| units[unit].twin.is_none()).count() <= FEW_RELUS;
+        // On a lattice or a line, cuts alone come to an end.
+        let needs_splits = inputs > 1 && !self.space.has_levels();
+        // Splits are far cheaper than cuts, but each removes the looseness of one unit alone.
+        let count = tune("TOPK", 6.0) as usize + if node.splits.is_empty() { 0 } else { tune("STAY", 10.0) as usize };
+        let actual = |unit: usize| blame[unit].actual;
+        let is_near = excess < heaviest(&relus, count, actual).into_iter().map(actual).sum::<f32>().into();
+        split.filter(|_| kinked >= curved && needs_splits && (is_few || is_near))
+    }
+
+    /// Each unit's looseness is shared among the axes that move it, and the heaviest axis is cut.
+    fn plan_cut(&self, node: &Node, answers: &[Answer]) -> Plan {
+        let skeleton = &node.frame.skeleton;
+        let widths: Vec<_> = node.part.iter().map(|range| range.width()).collect();
+        let kept: f64 = widths
+            .iter()
+            .zip(&skeleton.region)
+            .filter(|(_, whole)| whole.width() > 0.0)
+            .map(|(width, whole)| width / whole.width())
+            .product();
+        let mut scores: Vec<_> =
+            widths.iter().zip(&self.space.whole).map(|(width, whole)| 1e-18 * width / whole.width()).collect();
+        for unit in 0..skeleton.units.len() {
+            let weight: f32 = answers
+                .iter()
+                .map(|answer| answer.blame[unit].actual + tune("CPOT", 0.3) as f32 * answer.blame[unit].potential)
+                .sum();
+            let moves = || input_slopes(skeleton, unit).map(|(axis, slope)| (axis, slope.abs() * widths[axis]));
+            let share = f64::from(weight) / (moves().map(|(_, moved)| moved).sum::<f64>() + f64::MIN_POSITIVE);
+            moves().for_each(|(axis, moved)| scores[axis] += share * moved);
+        }
+        for (axis, score) in scores.iter_mut().enumerate() {
+            *score += tune("SLOPE", 0.1)
+                * widths[axis]
+                * answers.iter().map(|answer| answer.plane.slopes[axis].abs()).sum::<f64>();
+            if !self.space.can_halve(axis, node.part[axis]) {
+                *score = f64::NEG_INFINITY;
+            }
+        }
+        match top_class(scores.iter().copied()) {
+            axis if kept > 0.25 && scores.get(axis).is_some_and(|&score| score >= 0.0) => Plan::Cut(axis),
+            _ if node.part[..] != skeleton.region[..] => Plan::Refit,
+            _ => Plan::Stuck,
+        }
+    }
+}
+
+/// The units with the highest scores, best first.
+fn heaviest(units: &[usize], count: usize, score: impl Fn(usize) -> f32) -> Vec<usize> {
+    let (mut units, falling) = (units.to_vec(), |&a: &usize, &b: &usize| score(b).total_cmp(&score(a)));
+    if count < units.len() {
+        units.select_nth_unstable_by(count, falling);
+        units.truncate(count);
+    }
+    units.sort_by(falling);
+    units
+}
+
+fn input_slopes(skeleton: &Skeleton, unit: usize) -> impl Iterator<Item = (usize, f64)> {
+    let (symbols, weights) = skeleton.argument(unit);
+    let terms = symbols.iter().zip(weights).skip(1).map(|(&symbol, &weight)| (symbol as usize - 1, weight));
+    terms.take_while(|&(axis, _)| axis < skeleton.inputs())
+}
+
+/// Whether a frame is so small that a program for each split is cheap.
+pub(super) fn is_small(frame: &Frame) -> bool {
+    frame.skeleton.work() < 600
+}
+
+/// Whether a linear program is worth its cost: it is exact where gradient steps are not.
+fn wants_program(node: &Node, blame: &[Blame]) -> bool {
+    let (work, is_linear) = (node.frame.skeleton.work(), !blame.iter().any(|blame| blame.is_unstable));
+    !node.splits.is_empty() && (is_small(&node.frame) || is_linear && work < 200_000)
+}
