@@ -11,16 +11,6 @@ use serde::{Deserialize, Deserializer, Serialize, de};
 pub struct LayerList(pub Vec<Layer>);
 
 impl LayerList {
-    /// Parses `layers = [...]`.
-    pub fn from_toml(text: &str) -> Result<Self> {
-        #[derive(Deserialize)]
-        #[serde(deny_unknown_fields)]
-        struct File {
-            layers: LayerList,
-        }
-        Ok(toml::from_str::<File>(text)?.layers)
-    }
-
     /// `layers = [...]`, with each layer that has weights on a new line.
     pub fn to_toml(&self) -> String {
         format!("layers = {}\n", array(&self.0, 0))

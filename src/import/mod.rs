@@ -17,7 +17,7 @@ use anyhow::{Context, Result};
 use sha2::{Digest, Sha256};
 
 pub use engine::{Arithmetic, Engine};
-pub use layers::{Layer, LayerList};
+pub use layers::{Layer, LayerList, Padding, Pool, Word};
 
 use self::format::Format;
 use crate::graph::{Graph, Shape};

@@ -111,11 +111,11 @@ impl<'a> Value<'a> {
         if let Object::Float(float) = *self.object() { Some(float) } else { self.int().map(|int| int as f64) }
     }
 
-    /// Text, or bytes that are UTF-8.
+    /// Text, or bytes that are UTF-8 and short enough to be a name.
     pub fn text(self) -> Option<&'a str> {
         match *self.object() {
             Object::Text(text) => Some(text),
-            Object::Bytes(bytes) => str::from_utf8(bytes).ok(),
+            Object::Bytes(bytes) if bytes.len() <= 4096 => str::from_utf8(bytes).ok(),
             _ => None,
         }
     }

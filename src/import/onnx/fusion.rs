@@ -86,7 +86,10 @@ impl Lowering<'_> {
         if self.runtime.is_none() || !inputs.iter().all(|input| input.form.is_direct()) {
             return Ok(None);
         }
-        let is_unsigned_byte = |input: &&Signal| matches!(input.form, Form::Dequantized { quantizer, is_signed: false, .. } if quantizer.high <= 255);
+        let is_unsigned_byte = |input: &&Signal| match input.form {
+            Form::Dequantized { quantizer, is_signed, .. } => !is_signed && quantizer.high <= 255,
+            _ => false,
+        };
         let Some((output, activation)) = self.quantizer_after(node)? else {
             return self.ensure_predictable(false, "no quantizer takes its output directly").map(|()| None);
         };

@@ -1,6 +1,9 @@
 //! Walks the nodes, and turns views into graph nodes where an operator needs them stored.
 
-use std::collections::{HashMap, HashSet};
+use std::{
+    cell::Cell,
+    collections::{HashMap, HashSet},
+};
 
 use anyhow::{Context, Result, bail, ensure};
 use rten_onnx::onnx::DataType;
@@ -33,6 +36,8 @@ pub struct Lowering<'a> {
     file_bytes: usize,
     /// The values in all constants and views that have been computed.
     computed: usize,
+    /// The values of constants that have been read, counting each use.
+    read: Cell<usize>,
 }
 
 impl<'a> Lowering<'a> {
@@ -60,6 +65,7 @@ impl<'a> Lowering<'a> {
             values,
             file_bytes,
             computed: 0,
+            read: Cell::new(0),
         })
     }
 
@@ -135,9 +141,13 @@ impl<'a> Lowering<'a> {
         Ok(Value::Signal(signal))
     }
 
+    fn allowance(&self) -> usize {
+        (1 << 24) + 4 * (self.file_bytes + self.tensors.external_bytes())
+    }
+
     /// Refuses to compute so many more values, if a small file would fill the memory with them.
     pub fn reserve(&self, values: usize) -> Result<()> {
-        let limit = (1 << 24) + 4 * (self.file_bytes + self.tensors.external_bytes());
+        let limit = self.allowance();
         ensure!(
             self.computed.saturating_add(values) <= limit,
             "the graph computes more than the limit of {limit} constant values"
@@ -174,6 +184,13 @@ impl<'a> Lowering<'a> {
     }
 
     pub fn resolve(&self, value: &Value) -> Result<Constant> {
+        let (constant, limit) = (self.decode(value)?, 4 * self.allowance());
+        self.read.update(|read| read + constant.values.len());
+        ensure!(self.read.get() <= limit, "the graph reads more than the limit of {limit} constant values");
+        Ok(constant)
+    }
+
+    fn decode(&self, value: &Value) -> Result<Constant> {
         match value {
             Value::Stored(tensor) => self.tensors.decode(tensor),
             Value::Constant(constant) => Ok(constant.clone()),

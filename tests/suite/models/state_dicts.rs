@@ -1,6 +1,6 @@
 //! State dicts and their layer lists.
 
-use std::fs;
+use std::{collections::HashMap, fs};
 
 use auditor::{
     graph::Shape,
@@ -11,11 +11,15 @@ use safetensors::{Dtype, tensor::TensorView};
 use super::{IMAGE, assert_refused, fixture, outputs, spec};
 use crate::support::{Scratch, project};
 
+fn parse(text: &str) -> Result<LayerList, toml::de::Error> {
+    Ok(toml::from_str::<HashMap<String, LayerList>>(text)?["layers"].clone())
+}
+
 /// The float model, with one change to its layer list.
 fn edited(file: &str, from: &str, to: &str) -> ModelSpec {
     let text = fs::read_to_string(fixture("mobile.toml")).unwrap();
     assert!(text.contains(from));
-    ModelSpec { layers: Some(LayerList::from_toml(&text.replace(from, to)).unwrap()), ..spec(file, None) }
+    ModelSpec { layers: Some(parse(&text.replace(from, to)).unwrap()), ..spec(file, None) }
 }
 
 /// Float64 tensors that each hold one number throughout.
@@ -27,11 +31,7 @@ fn safetensors(scratch: &Scratch, tensors: &[(&str, &[usize], f64)]) -> ModelSpe
         .zip(&bytes)
         .map(|(&(name, shape, _), bytes)| (name, TensorView::new(Dtype::F64, shape.into(), bytes).unwrap()));
     let file = scratch.write("model.safetensors", safetensors::serialize(views, None).unwrap());
-    ModelSpec {
-        file,
-        layers: LayerList::from_toml(r#"layers = [{ linear = "fc" }, "softmax"]"#).ok(),
-        ..ModelSpec::default()
-    }
+    ModelSpec { file, layers: parse(r#"layers = [{ linear = "fc" }, "softmax"]"#).ok(), ..ModelSpec::default() }
 }
 
 #[test]
@@ -97,7 +97,7 @@ fn flat_images_fit_a_convolution() {
 fn a_layer_list_survives_being_written() {
     for name in ["mobile.toml", "padded.toml", "projected.toml"] {
         let list = LayerList::read_file(&fixture(name)).unwrap();
-        assert_eq!(LayerList::from_toml(&list.to_toml()).unwrap(), list);
+        assert_eq!(parse(&list.to_toml()).unwrap(), list);
     }
     for (layer, cause) in [
         (r#"{ linear = "fc", stride = 2 }"#, "`stride` is not an option"),
@@ -106,7 +106,7 @@ fn a_layer_list_survives_being_written() {
         (r#"{ stride = 1 }"#, "a layer needs one of"),
         (r#""gelu""#, "unknown variant `gelu`"),
     ] {
-        let message = LayerList::from_toml(&format!("layers = [\n{layer}]")).unwrap_err().to_string();
+        let message = parse(&format!("layers = [\n{layer}]")).unwrap_err().to_string();
         assert!(message.contains(cause) && message.contains("line 2"), "{message}");
     }
 }
@@ -150,5 +150,5 @@ fn a_residual_block_is_guessed_from_its_names() {
       "relu", "global_avg_pool", "flatten", { linear = "fc" },
     ]"#;
     let guesses = import::guess_layers(&safetensors(&scratch, &tensors).file, None, IMAGE).unwrap();
-    assert_eq!(guesses[0], LayerList::from_toml(expected).unwrap());
+    assert_eq!(guesses[0], parse(expected).unwrap());
 }
