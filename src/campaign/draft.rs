@@ -78,7 +78,7 @@ impl Draft {
             [best, others @ ..] => {
                 writeln!(self.text, "# GUESS: {}, which scores {}.", names[best.entrant], best.accuracy)?;
                 if let Some(next) = others.first() {
-                    writeln!(self.text, "# The next best is {}, at {}.", names[next.entrant], next.accuracy)?;
+                    writeln!(self.text, "# The next best guess is {}.", names[next.entrant])?;
                 }
             }
         }

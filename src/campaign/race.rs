@@ -10,7 +10,8 @@ use crate::{
 
 /// How many images the entrants have seen after each round.
 const ROUNDS: [usize; 6] = [12, 25, 50, 100, 200, 400];
-/// The winner sees at least this many, so that its accuracy is worth quoting.
+/// The winner sees at least this many, so that its accuracy is worth quoting. Where there are
+/// fewer, a small lead is luck, and the earliest entrant that is not beaten wins.
 const FEWEST_IMAGES: usize = 100;
 /// An entrant drops out when its loss is this many standard errors above the leader's.
 const MARGIN: f64 = 2.5;
@@ -24,7 +25,7 @@ pub(super) struct Score {
     mean_loss: f64,
 }
 
-/// Every entrant's score, best first; a tie goes to the earlier one. The dataset must be labelled.
+/// Every entrant's score, best first. Entrants come likeliest first. The dataset must be labelled.
 pub(super) fn race<'a>(
     dataset: &Dataset,
     entrants: impl Iterator<Item = (&'a Graph, &'a Normalisation)>,
@@ -53,6 +54,9 @@ pub(super) fn race<'a>(
     let mut scores: Vec<Score> = scores.into_iter().flatten().collect();
     scores.sort_by(|a, b| a.mean_loss.total_cmp(&b.mean_loss));
     scores.sort_by_key(|score| Reverse(score.accuracy.total));
+    if seen < FEWEST_IMAGES {
+        scores.sort_by_key(|score| score.entrant != running[0].0);
+    }
     scores
 }
 
