@@ -119,16 +119,16 @@ impl Plain {
 
     fn closing(&self, ending: &Ending) -> Vec<String> {
         let state = match ending {
-            Ending::Complete => "Done",
-            Ending::Deadline => "Stopped at the deadline",
-            Ending::Interrupted => "Interrupted",
+            Ending::Complete => "Done: ran",
+            Ending::Deadline => "Stopped at the deadline: finished",
+            Ending::Interrupted => "Interrupted: finished",
             Ending::Failed(_) => return Vec::new(),
         };
         let (jobs, time) =
             (text::counted(self.ended.total(), "job"), text::duration(self.began.elapsed().as_secs_f64()));
         let advice = if *ending == Ending::Complete { "" } else { " Run again to go on." };
         let mut lines = variant_lines(&self.snapshot);
-        lines.push(format!("{state}: ran {jobs} in {time}. The results are in {}.{advice}", self.output));
+        lines.push(format!("{state} {jobs} in {time}. The results are in {}.{advice}", self.output));
         lines
     }
 }

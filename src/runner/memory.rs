@@ -11,7 +11,7 @@ const MIB: usize = 1 << 20;
 const RESERVE: usize = 32 * MIB;
 
 /// For each job's record, in the runner and in a reporter.
-const BYTES_A_JOB: usize = 640;
+const BYTES_A_JOB: usize = 1024;
 
 pub fn resident_bytes() -> usize {
     memory_stats::memory_stats().map_or(0, |stats| stats.physical_mem)

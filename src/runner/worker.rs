@@ -30,6 +30,10 @@ use crate::{
 /// SQLite holds no value of a gigabyte. A job with more open sets keeps its last smaller save.
 const LARGEST_CHECKPOINT: usize = 512 << 20;
 
+/// A job that is interrupted this early starts over. That costs little and gives exactly the result
+/// of an unbroken run, which going on from a checkpoint does not.
+const YOUTH: Duration = Duration::from_secs(2);
+
 /// From a worker to the supervisor.
 pub(super) enum Message {
     /// A job's state so far.
@@ -154,12 +158,10 @@ impl<'a> Worker<'a> {
                     subject = Some(shared);
                     Ok(ended)
                 });
-                let entry = match result {
-                    Ok((outcome, finished)) => Entry { finished, ..Entry::unfinished(outcome, effort) },
-                    Err(error) => Entry::failed(format!("{error:#}"), effort),
-                };
                 *locked(&self.desk.job) = None;
-                self.post.send(Message::Ended(task.key, entry));
+                if let Some(entry) = result.unwrap_or_else(|error| Some(Entry::failed(format!("{error:#}"), effort))) {
+                    self.post.send(Message::Ended(task.key, entry));
+                }
                 next = self.take();
             }
         }
@@ -179,8 +181,8 @@ impl<'a> Worker<'a> {
         None
     }
 
-    /// Also tells whether the job reached one of its own limits.
-    fn run<'s>(&self, task: &Task, effort: Effort, subject: &mut Subject<'s>) -> Result<(Outcome, bool)>
+    /// Gives nothing for a job that had better start over.
+    fn run<'s>(&self, task: &Task, effort: Effort, subject: &mut Subject<'s>) -> Result<Option<Entry>>
     where
         'a: 's,
     {
@@ -190,8 +192,8 @@ impl<'a> Worker<'a> {
         let spent = reopen::seconds_spent(task.earlier, &asked, resume.is_some());
         let allowance = asked.time.saturating_sub(Duration::from_secs_f64(spent));
         let time = allowance.min(task.turn);
-        let watch =
-            Watch { worker: self, task, effort, spent, clock: Stopwatch::start(&pass.control), cut: false.into() };
+        let clock = Stopwatch::start(&pass.control);
+        let watch = Watch { worker: self, task, effort, spent, clock, cut: false.into(), held: None.into() };
         self.desk.evicted.store(false, Relaxed);
         let progress = Progress { seconds: spent, proved: f64::INFINITY, ..Progress::default() };
         *locked(&self.desk.job) = Some((Activity { job: task.number, key: task.key.0, progress }, watch.clock.clone()));
@@ -207,7 +209,7 @@ impl<'a> Worker<'a> {
             if outcome.stopped != Stopped::Time || !was_paused || settings.time.is_zero() || watch.should_stop() {
                 break outcome;
             }
-            self.post.send(Message::Saved(task.key, watch.entry(outcome)));
+            self.post.send(Message::Saved(task.key, watch.entry(outcome, watch.take_held())));
             resume = self.checkpoint(task.key);
         };
         outcome.seconds = watch.seconds();
@@ -221,7 +223,11 @@ impl<'a> Worker<'a> {
             Stopped::Memory => pass.desks.len() == 1,
             Stopped::Stalled => had_its_time || !matches!(outcome.obstacle, Some(Obstacle::Cells { .. })),
         };
-        Ok((outcome, finished))
+        if !finished && watch.is_young() && pass.control.stops() > 0 {
+            return Ok(None);
+        }
+        let checkpoint = watch.take_held().filter(|_| matches!(outcome.stopped, Stopped::Time | Stopped::Memory));
+        Ok(Some(Entry { finished, checkpoint, ..Entry::unfinished(outcome, effort) }))
     }
 
     fn checkpoint(&self, key: Key) -> Option<Checkpoint> {
@@ -241,6 +247,8 @@ struct Watch<'a> {
     clock: Stopwatch,
     /// Whether the job has been told to stop.
     cut: AtomicBool,
+    /// A checkpoint from while the job was young.
+    held: Mutex<Option<Checkpoint>>,
 }
 
 impl Watch<'_> {
@@ -248,8 +256,17 @@ impl Watch<'_> {
         self.spent + self.clock.elapsed().as_secs_f64()
     }
 
-    fn entry(&self, outcome: Outcome) -> Entry {
-        Entry::unfinished(Outcome { stopped: Stopped::Time, seconds: self.seconds(), ..outcome }, self.effort)
+    fn is_young(&self) -> bool {
+        self.task.earlier.is_none() && self.clock.elapsed() < YOUTH
+    }
+
+    fn take_held(&self) -> Option<Checkpoint> {
+        locked(&self.held).take()
+    }
+
+    fn entry(&self, outcome: Outcome, checkpoint: Option<Checkpoint>) -> Entry {
+        let outcome = Outcome { stopped: Stopped::Time, seconds: self.seconds(), ..outcome };
+        Entry { checkpoint, ..Entry::unfinished(outcome, self.effort) }
     }
 }
 
@@ -268,9 +285,12 @@ impl Monitor for Watch<'_> {
     }
 
     fn save(&self, outcome: &Outcome, checkpoint: Checkpoint) {
-        if check(outcome).is_ok() {
-            let checkpoint = (checkpoint.0.len() <= LARGEST_CHECKPOINT).then_some(checkpoint);
-            self.worker.post.send(Message::Saved(self.task.key, Entry { checkpoint, ..self.entry(outcome.clone()) }));
+        let checkpoint = (checkpoint.0.len() <= LARGEST_CHECKPOINT).then_some(checkpoint);
+        if self.is_young() {
+            *locked(&self.held) = checkpoint;
+        } else if check(outcome).is_ok() {
+            self.take_held();
+            self.worker.post.send(Message::Saved(self.task.key, self.entry(outcome.clone(), checkpoint)));
         }
     }
 }

@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use sqlx::{ConnectOptions, Connection, SqliteConnection, sqlite::SqliteLockingMode};
 
 use super::{
@@ -101,11 +101,11 @@ impl Writer {
     }
 
     pub(super) fn explain(&self, error: anyhow::Error) -> anyhow::Error {
-        error.context(format!(
-            "cannot write to {}. The results stored so far are intact: make room on the disk, or make the folder \
-             writable, and run again",
-            self.path.display()
-        ))
+        let (path, cause) = (self.path.display(), error.root_cause());
+        anyhow!(
+            "cannot write to {path}: {cause}\nThe results stored so far are intact. If the disk or a quota \
+             is full, make room and run again."
+        )
     }
 }
 

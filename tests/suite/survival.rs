@@ -87,6 +87,20 @@ fn each_stopping_signal_ends_the_run_in_order() {
 }
 
 #[test]
+fn interrupted_runs_resume_to_the_results_of_an_unbroken_one() {
+    let audit = Audit::swept(8);
+    audit.run("whole", &[]).expect_status(0);
+    for _ in 0..3 {
+        let running = Running::until(&mut audit.command("out", &[]), "stored");
+        thread::sleep(Duration::from_millis(50));
+        running.signal("TERM");
+        running.finish();
+    }
+    audit.jobs_run(0);
+    assert!(audit.results("out") == audit.results("whole"));
+}
+
+#[test]
 fn under_nohup_a_hangup_changes_nothing() {
     let audit = Audit::endless(1.0);
     let running = Running::until(&mut audit.after_shell("trap '' HUP"), "running");
@@ -119,7 +133,7 @@ fn a_full_disk_ends_the_run_with_an_intact_database() {
     audit
         .edit("[require]", "[[region]]\nname = \"more\"\nsize = [1, 1]\nradius = 0\nsweep = { sample = 8 }\n[require]");
     let refusal = Finished::of(&mut audit.after_shell("ulimit -f 400")).expect_status(2);
-    assert_contains(&refusal.stderr, "make room on the disk");
+    assert_contains(&refusal.stderr, "make room");
     audit.assert_intact("out");
     let stored = audit.count("out", "SELECT count(*) FROM results") as usize;
     assert!(stored >= 4);
