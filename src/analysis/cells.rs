@@ -7,14 +7,14 @@ use rayon::prelude::*;
 use super::{
     Obstacle, anneal,
     findings::Point,
-    frame::{Cell, Frame, Goal, corner, holds},
+    frame::{Cell, Frame, Goal, Shared, corner, holds},
     grid::Grid,
     node::{Node, Open},
     probe::{Probe, Reading, SIGNS, top_class},
     search::Search,
 };
 use crate::{
-    domain::{Halt, Plane, Query, Tuning},
+    domain::{Effort, Halt, Plane, Query, Tuning},
     numeric::{Interval, LANES, rounding::add_up},
 };
 
@@ -37,7 +37,7 @@ type Runner<'a> = Vec<(usize, Probe<'a>)>;
 impl<'a> Search<'_, '_, 'a> {
     /// A plane above each goal over the whole frame.
     pub fn root_planes(&self, frame: &Frame, goals: &[Goal]) -> Vec<Plane> {
-        let steps = if frame.skeleton.inputs() > 1 { 30 } else { 0 };
+        let steps = if frame.skeleton.inputs() > 1 { 15 } else { 0 };
         let planes = goals.par_chunks(LANES).with_min_len(100_000 / (steps * frame.skeleton.work() + 1)).flat_map_iter(
             |goals| {
                 let objectives: Vec<_> = goals.iter().map(|&goal| frame.objective(goal)).collect();
@@ -70,6 +70,7 @@ impl<'a> Search<'_, '_, 'a> {
 
             if left > 1e8 * time_left.max(1.0) || batches >= 4 && left * seconds_a_cell > 2.0 * time_left + 1.0 {
                 self.job.obstacle = Some(Obstacle::Cells { log10_count: grid.log10_count() });
+                self.bound_as_noise();
                 return anneal::run(self, grid);
             }
             let began = Instant::now();
@@ -89,6 +90,30 @@ impl<'a> Search<'_, '_, 'a> {
             }
         }
         Ok(())
+    }
+
+    /// Bounds the whole region once, with each rounding as independent noise, if that stays small
+    /// enough to finish.
+    fn bound_as_noise(&mut self) {
+        if self.position.ceiling.is_some() {
+            return;
+        }
+        let effort = Effort { steps: Some(2), most_units: 5000, ..self.effort() };
+        let effort = Effort { work: effort.work / 10.0, ..effort };
+        let mut ceiling =
+            (vec![f64::INFINITY; 2 * self.job.classes()], self.job.coarse(self.job.probes.len() - 1).to_vec());
+        if let Ok((frame, variant_range)) =
+            Frame::build(self.job, &self.job.space.whole, effort, true, &mut Shared::default())
+        {
+            let planes = self.root_planes(&frame, &self.job.ends().map(Goal::End).collect::<Vec<_>>());
+            ceiling.0 = planes.iter().map(|plane| plane.top).collect();
+            ceiling
+                .1
+                .iter_mut()
+                .zip(variant_range.unwrap_or_default())
+                .for_each(|(coarse, range)| *coarse = coarse.meet(range));
+        }
+        self.position.ceiling = Some(ceiling);
     }
 
     /// Runs the next batch of cells, a stretch of it on each thread.

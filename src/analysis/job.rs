@@ -278,21 +278,31 @@ impl<'j, 'a> Job<'j, 'a> {
         self.ends().map(|end| end.of(&ranges)).collect()
     }
 
+    /// Shows the job before a first bound that may take long.
+    pub fn announce(&mut self) {
+        if self.last_report.is_none() {
+            self.send_progress(f64::INFINITY);
+        }
+    }
+
     /// Tells the monitor how far the job is, if that is due. `proved` gives each end's bound.
     pub fn report(&mut self, proved: impl FnOnce(&Self) -> Vec<f64>) {
         if self.last_report.unwrap_or(self.started).elapsed().as_millis() >= 100 {
-            self.last_report = Some(Instant::now());
-            let witnessed = self.findings.largest().max(0.0);
-            let (seconds, proved) =
-                (self.started.elapsed().as_secs_f64(), proved(self).into_iter().fold(witnessed, f64::max));
-            self.monitor.progress(Progress {
-                seconds,
-                witnessed,
-                proved,
-                sets: self.ledger.sets(),
-                layers: self.ledger.layers.clone(),
-            });
+            self.send_progress(proved(self).into_iter().fold(0.0, f64::max));
         }
+    }
+
+    fn send_progress(&mut self, proved: f64) {
+        self.last_report = Some(Instant::now());
+        let (seconds, witnessed) = (self.started.elapsed().as_secs_f64(), self.findings.largest().max(0.0));
+        let layers = self.ledger.layers.clone();
+        self.monitor.progress(Progress {
+            seconds,
+            witnessed,
+            proved: proved.max(witnessed),
+            sets: self.ledger.sets(),
+            layers,
+        });
     }
 
     /// The job as it stands, given each end's bound, and what halted it if anything did.

@@ -45,6 +45,8 @@ pub(super) struct Position {
     pub doubts_class: bool,
     /// Holds the variant's outputs on all that has been seen.
     pub variant_range: Vec<Interval>,
+    /// Bounds on each end and on the variant's outputs over the whole region, from another method.
+    pub ceiling: Option<(Vec<f64>, Vec<Interval>)>,
     /// Tells whether saved splits refer to the units of a new frame.
     pub fingerprint: u64,
 }
@@ -67,6 +69,7 @@ pub(super) fn run(job: &mut Job, shared: &mut Shared, resume: Option<&Checkpoint
         path: Path::new(),
         doubts_class: false,
         variant_range: vec![Interval::EMPTY; job.classes()],
+        ceiling: None,
         fingerprint: 0,
     };
     let (frontier, next_save) = (Frontier::new(2 * job.classes()), job.started + super::resume::INTERVAL);
@@ -90,6 +93,9 @@ impl Search<'_, '_, '_> {
         while let Some(tile) = self.position.tiles.last().cloned() {
             if self.job.has_failed_early() {
                 return Ok(());
+            }
+            if inputs > 1 {
+                self.job.announce();
             }
             match Frame::build(self.job, &tile, self.effort(), false, shared) {
                 Ok((frame, variant_range)) => {
@@ -134,7 +140,7 @@ impl Search<'_, '_, '_> {
         let steps = if inputs > MOST_TILED_INPUTS { tune("WSTEPS", 10.0) } else { tune("TSTEPS", 6.0) } as usize;
         Effort {
             steps: Some(steps),
-            work: 0.1 * MULTIPLY_ADDS_A_SECOND * self.job.settings.time.as_secs_f64().max(1.0),
+            work: 0.1 * MULTIPLY_ADDS_A_SECOND * self.job.settings.time.as_secs_f64().clamp(1.0, 60.0),
             most_units,
         }
     }
@@ -253,7 +259,9 @@ impl Search<'_, '_, '_> {
             Some(unseen) => unseen.is_empty() || !self.job.probes[self.job.probes.len() - 1].is_stepped(),
             None => false,
         };
-        self.job.variant_range = variant_is_seen.then(|| position.variant_range.clone());
+        self.job.variant_range = variant_is_seen
+            .then(|| position.variant_range.clone())
+            .or(position.ceiling.clone().map(|(_, range)| range));
         self.job.outcome(&proved(self.job, position, &self.frontier, &self.waiting, true), halt)
     }
 }
@@ -285,6 +293,9 @@ fn proved(
     if let Some(unseen) = position.unseen.as_ref().filter(|unseen| !unseen.is_empty()) {
         let cells = coarse(|probe| probe.is_stepped());
         job.ends().for_each(|end| include(end, add_up(unseen[end.0], cells[end.0])));
+    }
+    if let Some((ceiling, _)) = &position.ceiling {
+        bounds.iter_mut().zip(ceiling).for_each(|(bound, &ceiling)| *bound = bound.min(ceiling));
     }
     // A search on a large region can do worse than plain intervals.
     if job.ends().any(|end| bounds[end.0] > job.findings.values[end.0] + 1.0) {

@@ -47,7 +47,7 @@ impl Method {
         }
         for node in model.nodes() {
             let kind = match node.op {
-                Op::IntConv(_) | Op::IntPool(_) | Op::Table(_) => "an integer kernel",
+                Op::IntPool(_) | Op::Table(_) => "an integer kernel other than a convolution",
                 Op::Quantize(_) if is_exact => "a quantizer",
                 Op::Softmax | Op::Activation(Activation::Sigmoid | Activation::Tanh) if is_exact => {
                     "not piecewise linear"

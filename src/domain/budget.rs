@@ -9,7 +9,7 @@ pub enum Halt {
     Crowded,
     /// A number left the range of `f64`.
     Overflow,
-    /// The domain has no rule for an integer kernel.
+    /// The domain has no rule for one of the integer kernels.
     Unsupported,
 }
 

@@ -149,24 +149,10 @@ vectorised! {
 fn convolve_codes(conv: &IntConv, [input, output]: [Shape; 2], codes: &[Interval]) -> Vec<Interval> {
     let centred: Vec<_> = codes.iter().map(|&code| code - Interval::point(conv.input_zero.into())).collect();
     let mut sums = convolve(&conv.filter, &conv.weight_zero, [input, output], &centred);
-    let highest: Vec<i16> = codes.iter().map(|code| code.high as i16).collect();
-    let is_hot: Vec<_> =
-        highest.chunks(input.channels).map(|pixel| pixel.iter().any(|&code| code > SAFE_CODE)).collect();
-    let (rule, mut out) = (&conv.requantize, Vec::with_capacity(sums.len()));
+    let (saturation, rule, mut out) =
+        (Saturation::new(conv, [input, output], codes), &conv.requantize, Vec::with_capacity(sums.len()));
     for (pixel, sums) in sums.chunks_mut(output.channels).enumerate() {
-        if conv.pairing != Pairing::None {
-            hot_pairs(
-                conv,
-                conv.filter.window.reads(input, output, pixel),
-                &highest,
-                &is_hot,
-                |first, weights, pair| {
-                    let pair = pair
-                        .map(|(index, padding)| index.map_or(Interval::point(padding.into()), |index| codes[index]));
-                    add_saturation(&mut sums[first..], weights, pair);
-                },
-            );
-        }
+        saturation.widen(pixel, sums);
         let end = |end: fn(&Interval) -> f64| {
             let mut codes = vec![0.0; sums.len()];
             rule.apply(&sums.iter().map(|sum| end(sum) as i32).collect::<Vec<_>>(), &mut codes);
@@ -179,6 +165,36 @@ fn convolve_codes(conv: &IntConv, [input, output]: [Shape; 2], codes: &[Interval
         }));
     }
     out
+}
+
+/// What an engine's 16-bit pairs can lose, for input codes within given ranges.
+pub(super) struct Saturation<'a> {
+    conv: &'a IntConv,
+    shapes: [Shape; 2],
+    codes: &'a [Interval],
+    highest: Vec<i16>,
+    is_hot: Vec<bool>,
+}
+
+impl<'a> Saturation<'a> {
+    pub fn new(conv: &'a IntConv, shapes: [Shape; 2], codes: &'a [Interval]) -> Self {
+        let highest: Vec<i16> = codes.iter().map(|code| code.high as i16).collect();
+        let is_hot =
+            highest.chunks(shapes[0].channels).map(|pixel| pixel.iter().any(|&code| code > SAFE_CODE)).collect();
+        Self { conv, shapes, codes, highest, is_hot }
+    }
+
+    /// Widens the whole-number sums of one output pixel.
+    pub fn widen(&self, pixel: usize, sums: &mut [Interval]) {
+        if self.conv.pairing != Pairing::None {
+            let reads = self.conv.filter.window.reads(self.shapes[0], self.shapes[1], pixel);
+            hot_pairs(self.conv, reads, &self.highest, &self.is_hot, |first, weights, pair| {
+                let pair = pair
+                    .map(|(index, padding)| index.map_or(Interval::point(padding.into()), |index| self.codes[index]));
+                add_saturation(&mut sums[first..], weights, pair);
+            });
+        }
+    }
 }
 
 vectorised! {

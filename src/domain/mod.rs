@@ -4,6 +4,7 @@
 //! after that works on it alone.
 
 mod backward;
+mod bend;
 mod budget;
 mod curve;
 mod form;
@@ -14,6 +15,7 @@ mod patch;
 mod pool;
 mod radii;
 mod restrict;
+mod rounded;
 pub mod separated;
 mod skeleton;
 mod softmax;

@@ -1,8 +1,9 @@
 //! A max pool as ReLUs: each cell that can beat the leader joins by `max(a, b) = a + relu(b - a)`.
 
 use super::{
-    Curve, Halt,
-    pass::{Layer, Site, Walk},
+    Halt,
+    bend::Site,
+    pass::{Layer, Walk},
     patch::{Patch, readers},
 };
 use crate::{
@@ -57,13 +58,7 @@ impl<'a> Contest<'a> {
             (before[channel], self.base[channel]) = (rival - self.base[channel], rival.max(self.base[channel]));
         }
         let patch = select(&self.cells, &chosen, Some(&self.patch), before.len());
-        Some(Site {
-            pixel,
-            after: before.iter().map(|value| value.max(0.0)).collect(),
-            before,
-            patch,
-            known: Vec::new(),
-        })
+        Some(Site::of_relu(pixel, before, patch))
     }
 }
 
@@ -82,22 +77,12 @@ fn select(cells: &[Cell], chosen: &[(usize, usize)], less: Option<&Patch>, chann
 
 impl Walk<'_> {
     pub fn max_pool(&mut self, id: NodeId, window: Window, input: Layer) -> Result<Layer, Halt> {
-        let (trace, graph) = (self.pass.trace, self.pass.trace.graph());
+        let graph = self.pass.trace.graph();
         let node = &graph.nodes()[id];
         let (shape, channels) = (graph.shape_before(node), node.shape.channels);
-        let base = |id: NodeId, pixel: usize| &trace.values(id)[pixel * channels..][..channels];
-        let (mut bounds, mut squares) = (vec![Vec::new(); shape.pixels()], 0.0);
-        for (pixel, patch) in input.field.iter().enumerate().filter_map(|(pixel, patch)| Some((pixel, patch.as_ref()?)))
-        {
-            let spread = patch.spread(&self.skeleton.ranges);
-            squares += spread.squared_reach();
-            let known = input.known.get(pixel).map_or(&[][..], |known| known);
-            let ranges = base(node.inputs[0], pixel).iter().enumerate().map(|(channel, &base)| {
-                (Interval::point(base) + spread.range(channel))
-                    .meet(known.get(channel).copied().unwrap_or(Interval::ALL))
-            });
-            bounds[pixel] = ranges.collect();
-        }
+        let pass = self.pass;
+        let base = |id: NodeId, pixel: usize| pass.base(id, pixel);
+        let (bounds, squares) = self.bounds(node.inputs[0], &input);
         let pixels = readers(window, [shape, node.shape], &input.field);
         let cell = |(_, source): (usize, usize)| Cell {
             base: base(node.inputs[0], source),
@@ -120,7 +105,7 @@ impl Walk<'_> {
             if sites.is_empty() {
                 break;
             }
-            noise += 2.0 * self.bend(Curve::Relu, &mut sites)?;
+            noise += 2.0 * self.bend(&mut sites)?;
             let mut squares = 0.0;
             for site in sites {
                 let leader = &mut contests[site.pixel].patch;

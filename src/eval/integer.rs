@@ -52,12 +52,12 @@ impl Sums {
         }
     }
 
-    /// Roughly the codes of the first pixel, before rounding.
-    pub fn unrounded(&self, conv: &IntConv) -> impl Iterator<Item = f64> {
+    /// One pixel's codes in real arithmetic, before saturation, rounding and clamping.
+    pub fn unrounded(&self, conv: &IntConv, pixel: usize) -> impl Iterator<Item = f64> {
         let rule = &conv.requantize;
-        self.sums.iter().take(conv.filter.outputs).enumerate().map(|(channel, &sum)| {
+        self.sums[pixel * conv.filter.outputs..].iter().take(conv.filter.outputs).enumerate().map(|(channel, &sum)| {
             let sum = (f64::from(sum) + f64::from(rule.integer_bias[channel])) * f64::from(rule.gain[channel]);
-            let biased = sum + f64::from(rule.bias[channel] * rule.bias_gain);
+            let biased = sum + f64::from(rule.bias[channel]) * f64::from(rule.bias_gain);
             biased * f64::from(rule.multiplier[channel]) + f64::from(rule.zero_inside + rule.zero_after)
         })
     }

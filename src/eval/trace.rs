@@ -95,6 +95,13 @@ impl<'a> Trace<'a> {
         inflate(self.layers[node].noise.iter().sum::<f64>().sqrt())
     }
 
+    /// One pixel of an integer convolution in real arithmetic, before saturation, rounding and
+    /// clamping. Any other node gives nothing.
+    pub fn unrounded_codes(&self, node: NodeId, pixel: usize) -> Vec<f64> {
+        let Op::IntConv(conv) = &self.graph.nodes()[node].op else { return Vec::new() };
+        self.layers[node].sums.unrounded(conv, pixel).collect()
+    }
+
     /// The outputs before a last rounding to codes, which show progress between its steps.
     pub fn unrounded_output(&self) -> Vec<f64> {
         let nodes = self.graph.nodes();
@@ -104,7 +111,7 @@ impl<'a> Trace<'a> {
         match &nodes[id].op {
             Op::Quantize(_) => self.values(nodes[id].inputs[0]).into(),
             Op::IntConv(conv) => {
-                self.layers[id].sums.unrounded(conv).map(|code| (code - f64::from(quantizer.zero)) * scale).collect()
+                self.layers[id].sums.unrounded(conv, 0).map(|code| (code - f64::from(quantizer.zero)) * scale).collect()
             }
             _ => self.output().into(),
         }

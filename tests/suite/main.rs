@@ -1,5 +1,6 @@
 //! Tests through the public library and the real binary, one module a topic.
 
+mod analysis;
 mod audit;
 mod campaigns;
 mod commands;
