@@ -13,12 +13,12 @@ use super::{
     frame::corner,
     grid::Grid,
     job::{Job, Space},
-    probe::{Probe, SIGNS, top_class},
+    probe::{Probe, SIGNS},
     search::Search,
 };
 use crate::{
     domain::{Budget, Halt, tune},
-    eval::softmax,
+    eval::{softmax, top_class},
     numeric::Interval,
 };
 

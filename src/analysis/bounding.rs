@@ -6,14 +6,14 @@ use rayon::prelude::*;
 
 use super::{
     findings::{Point, Sample},
-    frame::{Cell, Frame, Goal, corner, holds},
+    frame::{Cell, Goal, corner, holds},
     job::Space,
     node::{Node, Open, Plan},
-    probe::top_class,
     relaxation::{Relaxation, inputs_at, objective},
 };
 use crate::{
-    domain::{Answer, Blame, Budget, Curve, Halt, Plane, Query, Skeleton, Split, Tuning, tune},
+    domain::{Answer, Blame, Budget, Curve, Halt, Plane, Query, Skeleton, Split, Tuning, Unit, tune},
+    eval::top_class,
     lp::Solver,
     numeric::{
         Interval, LANES,
@@ -25,7 +25,7 @@ use crate::{
 fn most_cut_inputs() -> usize {
     tune("DMAX", 20.0) as usize
 }
-/// With this few ReLUs left, trying both sides of each is quick, and exact.
+
 const FEW_RELUS: usize = 10;
 
 /// What bounding some nodes gave.
@@ -98,7 +98,9 @@ impl Bounder<'_> {
             }
             let mut targets =
                 vec![std::mem::take(&mut answer.point), corner(&node.part, &answer.plane.slopes).collect()];
-            if wants_program(&node, &answer.blame) && self.budget.check_time().is_ok() {
+            if wants_program(&node, &answer.blame, open.bound - (self.level)(open.goal))
+                && self.budget.check_time().is_ok()
+            {
                 let (skeleton, (form, sign)) = (&frame.skeleton, frame.objective(open.goal));
                 let relaxation = Relaxation::new(skeleton, &node.part, &node.splits, false);
                 let solution = Solver::new(&relaxation.polytope, Duration::from_millis(400))
@@ -172,7 +174,8 @@ impl Bounder<'_> {
         let (relus, curves): (Vec<_>, Vec<_>) = unstable.partition(|&unit| units[unit].curve == Curve::Relu);
         let [kinked, curved] = [&relus, &curves].map(|units| units.iter().map(|&unit| score(unit)).sum::<f32>());
         let usual = blame.iter().map(|blame| blame.weight.abs()).sum::<f32>() / blame.len() as f32;
-        let top = heaviest(&relus, 3, score);
+        let is_few = has_few_relus(&node.frame.skeleton, blame);
+        let top = heaviest(&relus, if is_few { 1 } else { 3 }, score);
         let split =
             |unit: &usize| Split { unit: *unit as u32, is_on: true, scale: blame[*unit].weight.abs().max(0.1 * usual) };
         let split = (!top.is_empty()).then(|| Plan::Split(std::array::from_fn(|rank| top.get(rank).map(split))));
@@ -182,11 +185,12 @@ impl Bounder<'_> {
                 .filter(|_| kinked >= 0.01 * curved)
                 .or((inputs > 4 * most_cut_inputs()).then_some(Plan::Stuck));
         }
-        let is_few = relus.iter().filter(|&&unit| units[unit].twin.is_none()).count() <= FEW_RELUS;
+
         // On a lattice or a line, cuts alone come to an end.
         let needs_splits = inputs > 1 && !self.space.has_levels();
         // Splits are far cheaper than cuts, but each removes the looseness of one unit alone.
-        let count = tune("TOPK", 6.0) as usize + if node.splits.is_empty() { 0 } else { tune("STAY", 10.0) as usize };
+        let worth = ((units.len() as f64).log2() * tune("TOPK", 1.0) - tune("TOP0", 3.0)).max(1.0);
+        let count = (worth * if node.splits.is_empty() { 1.0 } else { tune("STAY", 2.5) }) as usize;
         let actual = |unit: usize| blame[unit].actual;
         let is_near = excess < heaviest(&relus, count, actual).into_iter().map(actual).sum::<f32>().into();
         split.filter(|_| kinked >= curved && needs_splits && (is_few || is_near))
@@ -221,7 +225,10 @@ impl Bounder<'_> {
                 *score = f64::NEG_INFINITY;
             }
         }
+        // A linear goal's bound is exact already, and only the spacing of `f32` keeps it open.
+        let is_exact = skeleton.units.is_empty() && !self.space.has_levels();
         match top_class(scores.iter().copied()) {
+            _ if is_exact => Plan::Stuck,
             axis if kept > 0.25 && scores.get(axis).is_some_and(|&score| score >= 0.0) => Plan::Cut(axis),
             _ if node.part[..] != skeleton.region[..] => Plan::Refit,
             _ => Plan::Stuck,
@@ -246,13 +253,16 @@ fn input_slopes(skeleton: &Skeleton, unit: usize) -> impl Iterator<Item = (usize
     terms.take_while(|&(axis, _)| axis < skeleton.inputs())
 }
 
-/// Whether a frame is so small that a program for each split is cheap.
-pub(super) fn is_small(frame: &Frame) -> bool {
-    frame.skeleton.work() < 600
+/// Whether so few ReLUs are left that trying both sides of each is quick, and exact.
+fn has_few_relus(skeleton: &Skeleton, blame: &[Blame]) -> bool {
+    let counts =
+        |(unit, blame): &(&Unit, &Blame)| blame.is_unstable && unit.curve == Curve::Relu && unit.twin.is_none();
+    skeleton.units.iter().zip(blame).filter(counts).nth(FEW_RELUS).is_none()
 }
 
-/// Whether a linear program is worth its cost: it is exact where gradient steps are not.
-fn wants_program(node: &Node, blame: &[Blame]) -> bool {
-    let (work, is_linear) = (node.frame.skeleton.work(), !blame.iter().any(|blame| blame.is_unstable));
-    !node.splits.is_empty() && (is_small(&node.frame) || is_linear && work < 200_000)
+/// Whether a linear program is worth its cost. It is exact where gradient steps are not, which
+/// matters once the relaxations left cannot explain how far the bound is from its level.
+fn wants_program(node: &Node, blame: &[Blame], excess: f64) -> bool {
+    let (skeleton, explained) = (&node.frame.skeleton, blame.iter().map(|blame| f64::from(blame.actual)).sum::<f64>());
+    !node.splits.is_empty() && excess > explained && skeleton.work() < 200_000 && has_few_relus(skeleton, blame)
 }

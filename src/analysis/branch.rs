@@ -8,14 +8,14 @@ use std::sync::Arc;
 use rayon::prelude::*;
 
 use super::{
-    bounding::{Bounded, Bounder, is_small},
+    bounding::{Bounded, Bounder},
     findings::{End, Sample},
     frame::{Frame, Goal, holds},
     node::{Node, Open, Plan},
-    probe::top_class,
     search::Search,
 };
 use crate::domain::{Effort, Halt, tune};
+use crate::eval::top_class;
 use crate::numeric::LANES;
 
 /// A margin is done with once it is proved to be below zero.
@@ -154,8 +154,8 @@ impl Search<'_, '_, '_> {
             }
         }
         let work = |group: Vec<&Node>| {
-            // A batch costs the same however few of its lanes are used, but each program costs its own.
-            let depth = if is_small(&group[0].frame) { 1 } else { (LANES / group.len()).ilog2() as usize };
+            // A batch costs the same however few of its lanes are used.
+            let depth = (LANES / group.len()).ilog2() as usize;
             let children = group
                 .iter()
                 .map(|node| node.expand(space, depth, effort, budget))

@@ -10,11 +10,12 @@ use super::{
     frame::{Cell, Frame, Goal, Shared, corner, holds},
     grid::Grid,
     node::{Node, Open},
-    probe::{Probe, Reading, SIGNS, top_class},
+    probe::{Probe, Reading, SIGNS},
     search::Search,
 };
 use crate::{
     domain::{Effort, Halt, Plane, Query, Tuning},
+    eval::top_class,
     numeric::{Interval, LANES, rounding::add_up},
 };
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::probe::top_class;
+use crate::eval::top_class;
 use crate::numeric::Interval;
 
 /// A value for each axis of the region.

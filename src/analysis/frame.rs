@@ -8,10 +8,11 @@ use super::{
     Method, Outputs,
     findings::{End, Point, Sample, ranges_of},
     job::Job,
-    probe::{SIGNS, top_class},
+    probe::SIGNS,
 };
 use crate::{
     domain::{Drift, Effort, Form, Halt, Pass, Query, Skeleton, Tuning},
+    eval::top_class,
     numeric::{Interval, LANES, Lanes},
 };
 

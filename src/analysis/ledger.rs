@@ -36,6 +36,12 @@ impl Ledger {
         skeleton.units.iter().for_each(|unit| self.layers[1 + unit.layer].unstable += 1);
     }
 
+    /// Takes these to be all the open sets.
+    pub fn recount(&mut self, origins: impl Iterator<Item = Origin>) {
+        self.layers.iter_mut().for_each(|row| row.alive = 0);
+        origins.for_each(|origin| self.layers[origin.0].alive += 1);
+    }
+
     /// Counts sets that are now open.
     pub fn open(&mut self, origin: Origin, count: u64) {
         let row = &mut self.layers[origin.0];

@@ -2,7 +2,7 @@
 
 use super::Outputs;
 use crate::{
-    eval::{Precision, Trace, gradient, softmax},
+    eval::{Precision, Trace, gradient, softmax, top_class},
     graph::{Graph, Quantizer},
     numeric::{Interval, rounding::inflate},
 };
@@ -28,15 +28,6 @@ pub(super) struct Reading {
     pub error: f64,
     /// None if rounding leaves it in doubt.
     pub class: Option<usize>,
-}
-
-/// The index of the largest value. A tie goes to the lower index.
-pub(super) fn top_class(values: impl IntoIterator<Item = f64>) -> usize {
-    values
-        .into_iter()
-        .enumerate()
-        .fold((0, f64::NEG_INFINITY), |best, next| if next.1 > best.1 { next } else { best })
-        .0
 }
 
 impl Reading {

@@ -1,6 +1,7 @@
 //! Saves a search's open sets, and takes them up again.
 
 use std::{
+    collections::HashMap,
     hash::{DefaultHasher, Hash, Hasher},
     sync::Arc,
     time::{Duration, Instant},
@@ -47,6 +48,32 @@ struct Saved {
     agreement: Agreement,
 }
 
+/// Joins the nodes that are the same box once their splits are forgotten.
+fn merged(nodes: impl Iterator<Item = SavedNode>) -> Vec<SavedNode> {
+    let (mut kept, mut places) = (Vec::<SavedNode>::new(), HashMap::new());
+    for node in nodes {
+        let key = || {
+            node.part
+                .iter()
+                .flat_map(|part| part.iter())
+                .map(|range| [range.low, range.high].map(f64::to_bits))
+                .collect::<Vec<_>>()
+        };
+        let place = if node.splits.is_empty() { *places.entry(key()).or_insert(kept.len()) } else { kept.len() };
+        let Some(first) = kept.get_mut(place) else {
+            kept.push(node);
+            continue;
+        };
+        for (goal, bound) in node.goals {
+            match first.goals.iter_mut().find(|known| known.0 == goal) {
+                Some(known) => known.1 = known.1.max(bound),
+                None => first.goals.push((goal, bound)),
+            }
+        }
+    }
+    kept
+}
+
 fn fingerprint(frame: &Frame) -> u64 {
     let mut hasher = DefaultHasher::new();
     frame
@@ -67,7 +94,7 @@ impl Search<'_, '_, '_> {
             splits: if node.frame.depth == 0 { node.splits.clone() } else { Vec::new() },
             origin: node.origin,
         };
-        self.frontier.nodes().map(save).collect()
+        merged(self.frontier.nodes().map(save))
     }
 
     /// Gives the monitor a checkpoint, and returns the outcome that goes with it.
@@ -125,14 +152,17 @@ impl Search<'_, '_, '_> {
             self.position.path.clear();
         }
         let tile: Arc<[Interval]> = frame.skeleton.region[..].into();
-        for SavedNode { goals, part, cell, splits, origin } in std::mem::take(&mut self.waiting) {
+        let waiting = std::mem::take(&mut self.waiting).into_iter();
+        let waiting = waiting.map(|node| if is_same { node } else { SavedNode { splits: Vec::new(), ..node } });
+        for SavedNode { goals, part, cell, splits, origin } in merged(waiting) {
             let node = Node::new(
                 goals.into_iter().map(|(goal, bound)| Open::new(goal, bound)).collect(),
                 frame,
                 part.as_ref().unwrap_or(&tile),
                 cell,
             );
-            self.frontier.push(Node { splits: if is_same { splits } else { Vec::new() }, origin, ..node });
+            self.frontier.push(Node { splits, origin, ..node });
         }
+        self.job.ledger.recount(self.frontier.nodes().map(|node| node.origin));
     }
 }

@@ -14,12 +14,13 @@ use super::{
     hunt,
     job::Job,
     node::{Node, Open},
-    probe::{Probe, top_class},
+    probe::Probe,
     resume::SavedNode,
     star::Path,
 };
 use crate::{
     domain::{Curve, Effort, Halt, tune},
+    eval::top_class,
     numeric::{Interval, rounding::add_up},
 };
 

@@ -9,7 +9,7 @@ use rayon::prelude::*;
 use super::{ModelEntry, Plan};
 use crate::{
     dataset::{Dataset, Normalisation, seeded_sample},
-    eval::Trace,
+    eval::{Trace, top_class},
     graph::Graph,
     import::Model,
     text,
@@ -110,13 +110,8 @@ impl<'a> Sample<'a> {
     }
 }
 
-/// A tie goes to the lower index.
-fn top_class(outputs: &[f64]) -> usize {
-    (0..outputs.len()).fold(0, |best, class| if outputs[class] > outputs[best] { class } else { best })
-}
-
 pub fn top_classes(outputs: &[Vec<f64>]) -> Vec<usize> {
-    outputs.iter().map(|outputs| top_class(outputs)).collect()
+    outputs.iter().map(|outputs| top_class(outputs.iter().copied())).collect()
 }
 
 impl Plan {
@@ -128,7 +123,7 @@ impl Plan {
         }
         let mut accuracy = Accuracy::default();
         for image in Sample::new(&self.dataset, MOST_IMAGES).images {
-            let class = top_class(Trace::new(&model.graph, &self.input(image)).output());
+            let class = top_class(Trace::new(&model.graph, &self.input(image)).output().iter().copied());
             accuracy.right += usize::from(self.dataset.label(image) == Some(class));
             accuracy.total += 1;
             if accuracy.is_clearly_above_chance(classes) {

@@ -73,8 +73,10 @@ impl<'a> Pass<'a> {
         nodes.iter().enumerate().for_each(|(id, node)| node.inputs.iter().for_each(|&input| last_reader[input] = id));
         let pairs_units = self.effort.steps.is_some() && !skeleton.units.is_empty() && skeleton.inputs() > 1;
         let mut walk = Walk { pass: self, matcher: pairs_units.then(|| Matcher::new(skeleton)), skeleton, held: 0 };
-        let mut layers =
-            vec![Layer { field: patch::input_field(graph.input_shape(), self.indices), ..Layer::default() }];
+        let mut layers = vec![Layer::default()];
+        if nodes.len() == 1 || nodes.iter().any(|node| node.inputs.contains(&0) && !matches!(node.op, Op::Conv(_))) {
+            layers[0].field = patch::input_field(graph.input_shape(), self.indices);
+        }
         let mut errors = vec![0.0];
         let mut radii = (self.drift == Drift::PerNeuron).then(|| Radii::new(graph));
         for (id, node) in nodes.iter().enumerate().skip(1) {
@@ -158,6 +160,11 @@ impl<'a> Walk<'a> {
             _ => input.field,
         };
         let noise = match &node.op {
+            Op::Conv(conv) if node.inputs == [0] => {
+                field = patch::convolve_inputs(&conv.filter, shapes, self.pass.indices, self.budget())?;
+                field.iter_mut().flatten().for_each(|patch| patch.scale(&conv.scale.factor));
+                (gamma(2) + conv.scale.factor_error) * self.reach(&field)
+            }
             Op::Conv(conv) => {
                 let load;
                 (field, load) = patch::convolve(&conv.filter, shapes, field, &self.skeleton.ranges, self.budget())?;

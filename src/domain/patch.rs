@@ -149,6 +149,34 @@ pub(super) fn input_field(shape: Shape, indices: &[usize]) -> Field {
     field
 }
 
+/// The convolution of [`input_field`], whose coefficients are simply the weights.
+pub(super) fn convolve_inputs(
+    filter: &Filter<f32>,
+    [input, output]: [Shape; 2],
+    indices: &[usize],
+    budget: Budget,
+) -> Result<Field, Halt> {
+    budget.check_numbers(indices.len() * filter.window.overlap(output) * filter.outputs)?;
+    let mut field: Field = vec![None; output.pixels()];
+    for (symbol, &planar) in (1..).zip(indices) {
+        let (channel, pixel) = (planar / input.pixels(), planar % input.pixels());
+        let readers = (0..filter.window.taps()).filter_map(|tap| {
+            Some((tap, filter.window.reader(output, tap, (pixel / input.width, pixel % input.width))?))
+        });
+        for (tap, reader) in readers {
+            let patch = field[reader].get_or_insert_with(|| Patch::zeros(vec![0], filter.outputs));
+            let ((first, weights), start) = (filter.row(tap, channel), patch.coefficients.len());
+            patch.symbols.push(symbol);
+            patch.coefficients.resize(start + filter.outputs, 0.0);
+            patch.coefficients[start + first..]
+                .iter_mut()
+                .zip(weights)
+                .for_each(|(coefficient, &weight)| *coefficient = weight.into());
+        }
+    }
+    Ok(field)
+}
+
 pub(super) fn numbers_in(field: &Field) -> usize {
     field.iter().flatten().map(|patch| patch.coefficients.len()).sum()
 }

@@ -146,7 +146,7 @@ impl<'a> Batch<'a> {
             (ends[0].0[lane], ends[1].0[lane]) = (range.low, range.high);
         }
         for &Split { unit, is_on, scale } in query.splits {
-            let (unit, scale) = (unit as usize, f64::from(scale).max(1e-30).min(1e30));
+            let (unit, scale) = (unit as usize, if scale.is_normal() { scale.abs().into() } else { 1.0 });
             let sides = self.sides[unit].get_or_insert_with(|| Box::new(Sides::of(&self.skeleton.units[unit])));
             *if is_on { &mut sides.low.0[lane] } else { &mut sides.high.0[lane] } = 0.0;
             (sides.chord.0[lane], sides.split.0[lane]) = (is_on.into(), if is_on { scale } else { -scale });

@@ -106,6 +106,7 @@ impl Step<'_> {
         for pixel in 0..output.pixels() {
             let sources: Vec<_> =
                 window.reads(shape, output, pixel).map(|(_, source)| source * shape.channels).collect();
+            let divisor = |count_padding| window.divisor(shape, output, pixel, count_padding) as f32;
             for channel in 0..shape.channels {
                 let index = pixel * shape.channels + channel;
                 let mut cells = sources.iter().map(|source| source + channel);
@@ -117,10 +118,11 @@ impl Step<'_> {
                             .for_each(|cell| to[cell] += from[index]);
                         continue;
                     }
-                    Op::IntPool(pool) => pool.input.scale / pool.output.scale,
-                    _ => 1.0,
+                    Op::IntPool(pool) => pool.input.scale / pool.output.scale / divisor(pool.count_padding),
+                    Op::AvgPool { count_padding, .. } => divisor(*count_padding).recip(),
+                    _ => 0.0,
                 };
-                cells.for_each(|cell| to[cell] += from[index] * share / sources.len() as f32);
+                cells.for_each(|cell| to[cell] += from[index] * share);
             }
         }
     }

@@ -128,7 +128,8 @@ fn spectrum_peak(taps: &Array3<f32>, window: Window, input: Shape, rounding: f64
     }
     let taps = if inputs <= outputs { taps.view() } else { taps.view().permuted_axes([0, 2, 1]) };
     let taps = taps.as_standard_layout();
-    let mut peak = 0.0f64;
+    // A frequency that is no more than a little above the peak so far is not worth refining.
+    let (mut peak, mut enough) = (0.0f64, 0.0);
     // Opposite frequencies give conjugate matrices.
     for (i, j) in ndarray::indices((rows, columns / 2 + 1)) {
         if (rows - i) % rows < i && (columns - j) % columns == j {
@@ -142,7 +143,11 @@ fn spectrum_peak(taps: &Array3<f32>, window: Window, input: Shape, rounding: f64
             entries.slice_mut(s![.., ..long]).scaled_add(cosine as f32, &weights);
             entries.slice_mut(s![.., long..]).scaled_add(sine as f32, &weights);
         }
-        peak = peak.max(Matrix { entries, is_complex: true }.spectral(1.05 * peak));
+        let norm = Matrix { entries, is_complex: true }.spectral(enough);
+        if norm > enough {
+            enough = 1.05 * norm;
+        }
+        peak = peak.max(norm);
     }
     Some((peak + rounding) / (row_fall * column_fall))
 }

@@ -129,7 +129,11 @@ impl Scale {
 
     pub fn dividing(divisors: &[f64]) -> Self {
         let factor = divisors.iter().map(|divisor| divisor.recip()).collect();
-        Self { factor_error: inflate(UNIT), ..Self::exact(factor, vec![0.0; divisors.len()]) }
+        let is_exact = divisors.iter().all(|divisor| divisor.recip().mul_add(*divisor, -1.0) == 0.0);
+        Self {
+            factor_error: if is_exact { 0.0 } else { inflate(UNIT) },
+            ..Self::exact(factor, vec![0.0; divisors.len()])
+        }
     }
 
     /// The four slices have one length.

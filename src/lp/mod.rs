@@ -6,7 +6,7 @@ pub use solver::{Mixed, Solution, Solver};
 
 use crate::numeric::{
     Interval,
-    rounding::{add_up, gamma, inflate},
+    rounding::{Accumulator, add_up, inflate},
 };
 
 /// `range` holds `Σ coefficient · column`.
@@ -32,26 +32,22 @@ impl Polytope {
 
     /// A proved upper bound on the objective. Any multipliers give one, and the duals the best.
     pub fn bound(&self, objective: &[f64], multipliers: &[f64]) -> f64 {
-        let mut reduced = objective.to_vec();
-        reduced.resize(self.columns.len(), 0.0);
-        let mut size: f64 = reduced.iter().zip(&self.columns).map(|(cost, range)| cost.abs() * range.magnitude()).sum();
-        let mut total = 0.0;
+        let mut reduced = vec![Accumulator::default(); self.columns.len()];
+        reduced.iter_mut().zip(objective).for_each(|(reduced, &cost)| reduced.add(1.0, cost));
+        let mut total = Accumulator::default();
         for (row, &multiplier) in self.rows.iter().zip(multipliers) {
-            let side = multiplier * if multiplier > 0.0 { row.range.high } else { row.range.low };
-            if side.is_finite() {
-                (total, size) = (total + side, size + side.abs());
-                for &(column, coefficient) in &row.terms {
-                    reduced[column] -= multiplier * coefficient;
-                    size += (multiplier * coefficient).abs() * self.columns[column].magnitude();
-                }
+            let side = if multiplier > 0.0 { row.range.high } else { row.range.low };
+            if (multiplier * side).is_finite() {
+                total.add(multiplier, side);
+                row.terms.iter().for_each(|&(column, coefficient)| reduced[column].add(-multiplier, coefficient));
             }
         }
-        total += reduced
-            .iter()
-            .zip(&self.columns)
-            .map(|(cost, range)| (cost * range.low).max(cost * range.high))
-            .sum::<f64>();
-        add_up(total, inflate(gamma(2 * self.rows.len() + self.columns.len() + 4) * size))
+        let mut doubt = 0.0;
+        for (reduced, range) in reduced.iter().zip(&self.columns) {
+            total.add(reduced.value(), if reduced.value() > 0.0 { range.high } else { range.low });
+            doubt += reduced.error() * range.magnitude();
+        }
+        add_up(total.value(), inflate(doubt + total.error()))
     }
 }
 

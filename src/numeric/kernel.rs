@@ -3,6 +3,8 @@
 //! Most neurons are off, so each product needs only some rows of a weight matrix, and other rows
 //! each time. A library GEMM would first copy them together, which costs more than a thin product.
 
+use std::cell::Cell;
+
 use multiversion::target::match_target;
 
 /// Compiles a function for each vector instruction set, and picks one at run time.
@@ -34,6 +36,20 @@ pub struct Product<'a, T> {
     pub width: usize,
 }
 
+thread_local! {
+    static MULTIPLY_ADDS: Cell<u64> = const { Cell::new(0) };
+}
+
+/// The multiply-adds that these kernels have done on this thread, for benchmarks.
+pub fn multiply_adds() -> u64 {
+    MULTIPLY_ADDS.get()
+}
+
+#[inline(always)]
+fn count(multiply_adds: usize) {
+    MULTIPLY_ADDS.set(MULTIPLY_ADDS.get() + multiply_adds as u64);
+}
+
 /// A thin product of long rows waits on memory. It takes this many rows at a time, from end to
 /// end, and fetches the next as it goes.
 const STREAMED_ROWS: usize = 24;
@@ -49,6 +65,7 @@ impl<T: Copy + Into<f64>> Product<'_, T> {
     pub fn add_to(&self, out: &mut [f64], stride: usize) {
         // A band of `left` stays in cache while the panels of `right` pass by.
         const BAND: usize = 96;
+        count(self.targets.len() * self.right.chosen.len() * self.width);
         let is_streamed = self.targets.len() <= BAND / 3 && self.width >= STREAMED_WIDTH;
         let (chosen, run) = (self.right.chosen, if is_streamed { STREAMED_ROWS } else { usize::MAX });
         for (band, targets) in self.targets.chunks(BAND).enumerate() {
@@ -202,6 +219,7 @@ vectorised! {
             }
             column
         }
+        count(factors.len() * out.len());
         let column = panels::<64>(factors, rows, 0, out);
         let column = panels::<16>(factors, rows, column, out);
         panels::<1>(factors, rows, column, out);

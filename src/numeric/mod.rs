@@ -9,5 +9,5 @@ pub mod rounding;
 
 pub use interval::Interval;
 pub(crate) use kernel::vectorised;
-pub use kernel::{Product, Rows, add_integer_rows, parts};
+pub use kernel::{Product, Rows, add_integer_rows, multiply_adds, parts};
 pub use lanes::{LANES, Lanes, Wide};

@@ -52,6 +52,33 @@ pub fn add_down(a: f64, b: f64) -> f64 {
     -add_up(-a, -b)
 }
 
+/// A sum of products that keeps what each step rounds away, so that large terms can cancel.
+#[derive(Clone, Copy, Default)]
+pub struct Accumulator {
+    sum: f64,
+    lost: f64,
+    lost_size: f64,
+    terms: usize,
+}
+
+impl Accumulator {
+    #[inline]
+    pub fn add(&mut self, a: f64, b: f64) {
+        let (sum, sum_error) = two_sum(self.sum, a * b);
+        let lost = sum_error + a.mul_add(b, -(a * b));
+        *self = Self { sum, lost: self.lost + lost, lost_size: self.lost_size + lost.abs(), terms: self.terms + 1 };
+    }
+
+    pub fn value(&self) -> f64 {
+        self.sum + self.lost
+    }
+
+    /// Bounds the error of [`Self::value`].
+    pub fn error(&self) -> f64 {
+        inflate(UNIT * self.value().abs() + gamma(self.terms + 1) * self.lost_size) + UNDERFLOW
+    }
+}
+
 /// Sums `term(value)` in independent lanes, which lets the compiler vectorise it.
 #[inline(always)]
 pub fn sum_by(values: &[f64], term: impl Fn(f64) -> f64) -> f64 {

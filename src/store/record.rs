@@ -3,6 +3,7 @@
 use std::cmp::Ordering;
 
 use crate::analysis::{Agreement, Checkpoint, Obstacle, Outcome, Requirement, Stop, Stopped, Verdict};
+use crate::eval::top_class;
 
 /// A job's result without its vectors: small enough to hold for every job of a campaign.
 #[derive(Clone, Debug, PartialEq)]
@@ -78,8 +79,8 @@ impl Summary {
                 Agreement::Proved => Some(true),
                 Agreement::Refuted { .. } => Some(false),
             },
-            original_class: top_class(&outcome.original),
-            variant_class: top_class(&outcome.variant),
+            original_class: top_class(outcome.original.iter().copied()),
+            variant_class: top_class(outcome.variant.iter().copied()),
             stopped: outcome.stopped,
             obstacle: outcome.obstacle,
             sets: outcome.sets,
@@ -136,9 +137,4 @@ impl Entry {
         };
         rank(self).partial_cmp(&rank(other)) == Some(Ordering::Greater)
     }
-}
-
-/// A tie goes to the lower index.
-fn top_class(outputs: &[f64]) -> usize {
-    (0..outputs.len()).fold(0, |top, class| if outputs[class] > outputs[top] { class } else { top })
 }

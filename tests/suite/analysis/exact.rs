@@ -44,14 +44,14 @@ fn a_relu_of_alpha_less_one_splits_at_one() {
 /// Mo and Xiang's small experiment: the top-left 2×2 of a 6×6 input moves by 0.05.
 #[test]
 fn two_small_random_convolutional_networks() {
-    let (input, kernel) = (Shape::new(1, 6, 6), Window::sliding([2, 2]));
+    let (input, kernel) = (Shape::new(1, 6, 6), Window::sliding([3, 3]));
     for seed in 0..4 {
         let network = |seed| {
             let mut maker = Maker::new(input, seed, 0.0);
             maker
-                .conv(kernel, 1, 8)
+                .conv(kernel, 1, 6)
                 .relu()
-                .conv(kernel, 1, 8)
+                .conv(kernel, 1, 16)
                 .relu()
                 .push(Op::MaxPool(Window::tiled([2, 2])))
                 .dense(1)
