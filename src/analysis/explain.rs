@@ -7,8 +7,7 @@ use rand_chacha::ChaCha8Rng;
 use super::{Outputs, Region};
 use crate::{
     eval::{Trace, single_precision, softmax},
-    graph::{Builder, Graph, NodeId, Op, Pairing, Quantizer},
-    numeric::rounding::length,
+    graph::{Builder, Graph, Node, NodeId, Op, Pairing, Quantizer},
 };
 
 /// Two layers line up if their values correlate at least this well.
@@ -19,7 +18,9 @@ const LIFTED_CODES: i32 = 8000;
 /// How far apart the models are after a layer that both have.
 #[derive(Clone, Debug)]
 pub struct LayerGap {
+    /// As the original names it.
     pub layer: String,
+    pub variant_layer: String,
     pub largest: f64,
     /// The length of the difference, as a share of the length of the original's values.
     pub relative: f64,
@@ -68,7 +69,8 @@ impl Explanation {
         let gap = |class: &usize| (outputs[0][*class] - outputs[1][*class]).abs();
         let class = (0..outputs[0].len()).max_by(|a, b| gap(a).total_cmp(&gap(b))).unwrap_or(0);
         let mut layers = hidden_gaps(&traces);
-        layers.push(LayerGap::between("output", &outputs[0], &outputs[1]));
+        let last = stages(variant).last().map_or(0, |stage| stage[0]);
+        layers.push(LayerGap::between(["output", &variant.nodes()[last].name], &outputs[0], &outputs[1]));
         let rounding = |graph, exact: &[f64]| -> Result<_> {
             Ok(single_precision(graph, input)?.map(|single| largest_gap(&compared(&single, kind), exact)))
         };
@@ -103,15 +105,24 @@ pub fn sample_outputs(model: &Graph, image: &[f32], region: &Region, kind: Outpu
     (0..count).map(sample).collect()
 }
 
+fn length(values: &[f64]) -> f64 {
+    values.iter().map(|value| value * value).sum::<f64>().sqrt()
+}
+
 fn largest_gap(a: &[f64], b: &[f64]) -> f64 {
     a.iter().zip(b).map(|(a, b)| (a - b).abs()).fold(0.0, f64::max)
 }
 
 impl LayerGap {
-    fn between(layer: &str, original: &[f64], variant: &[f64]) -> Self {
+    fn between([layer, variant_layer]: [&str; 2], original: &[f64], variant: &[f64]) -> Self {
         let difference: Vec<_> = original.iter().zip(variant).map(|(a, b)| a - b).collect();
         let relative = length(&difference) / length(original).max(f64::MIN_POSITIVE);
-        Self { layer: layer.into(), largest: largest_gap(original, variant), relative }
+        Self {
+            layer: layer.into(),
+            variant_layer: variant_layer.into(),
+            largest: largest_gap(original, variant),
+            relative,
+        }
     }
 }
 
@@ -168,12 +179,13 @@ fn hidden_gaps(traces: &[Trace; 2]) -> Vec<LayerGap> {
         let hidden = ends.filter(|&(_, end)| end != graph.output());
         hidden.map(|(node, end)| (node, real_values(trace, end))).collect::<Vec<_>>()
     });
-    let pair = |(node, values): &(&crate::graph::Node, Vec<f64>)| {
+    let pair = |(node, values): &(&Node, Vec<f64>)| {
         let alike = variant.iter().enumerate().filter(|(_, (other, _))| other.shape == node.shape);
         let scored =
             alike.map(|(place, (_, other))| (place, if values == other { 1.0 } else { correlation(values, other) }));
         let (place, _) = scored.filter(|&(_, score)| score >= LEAST_CORRELATION).min_by(|a, b| b.1.total_cmp(&a.1))?;
-        Some(LayerGap::between(&node.name, values, &variant.remove(place).1))
+        let (twin, twin_values) = variant.remove(place);
+        Some(LayerGap::between([&node.name, &twin.name], values, &twin_values))
     };
     original.iter().filter_map(pair).collect()
 }

@@ -115,6 +115,9 @@ impl<'a> Case<'a> {
         let name = |class| self.plan.class_name(class);
         match agreement {
             Agreement::Proved => "the models agree on the whole region".into(),
+            Agreement::Unknown if summary.original_class == summary.variant_class => {
+                format!("both say {} on the image itself", name(summary.original_class))
+            }
             Agreement::Unknown => {
                 let classes = [summary.original_class, summary.variant_class].map(name);
                 format!("on the image the original says {} and the variant {}", classes[0], classes[1])

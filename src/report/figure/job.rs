@@ -16,9 +16,12 @@ pub struct ClassRange {
     pub difference: Interval,
 }
 
-fn whisker(chart: &Chart, row: usize, range: Interval, colour: RGBColor) -> Result<()> {
+/// A pale bar leads to it from `origin`, so that a narrow range is still seen to stray.
+fn whisker(chart: &Chart, row: usize, origin: f64, range: Interval, colour: RGBColor) -> Result<()> {
     let (plot, style) = (chart.plotting_area(), colour.stroke_width(2));
     let ends = [range.low, range.high].map(|end| (shown(end, &chart.x_range()), middle(row)));
+    let lead = [origin, range.nearest(origin)].map(|end| (shown(end, &chart.x_range()), middle(row)));
+    plot.draw(&PathElement::new(lead, colour.mix(0.22).stroke_width(10)))?;
     plot.draw(&PathElement::new(ends, colour.stroke_width(4)))?;
     for (end, _) in ends.into_iter().zip([range.low, range.high]).filter(|(_, value)| value.is_finite()) {
         plot.draw(&(EmptyElement::at(end) + PathElement::new([(0, -7), (0, 7)], style)))?;
@@ -30,7 +33,7 @@ fn whisker(chart: &Chart, row: usize, range: Interval, colour: RGBColor) -> Resu
 pub fn whiskers(title: &str, classes: &[ClassRange], threshold: Option<f64>) -> Result<String> {
     let legend = [
         (Mark::Ring(INK), "original on the image"),
-        (Mark::Bar(BLUE), "guaranteed over the region"),
+        (Mark::Bar(BLUE), "variant, guaranteed over the region"),
         (Mark::Bar(VERMILION), "reaches past the threshold"),
         (Mark::Threshold, "threshold"),
     ];
@@ -38,10 +41,15 @@ pub fn whiskers(title: &str, classes: &[ClassRange], threshold: Option<f64>) -> 
         let names: Vec<_> = classes.iter().map(|class| &class.name[..]).collect();
         let (left, right) = area.split_horizontally(520);
         let x = span(classes.iter().flat_map(|class| [class.original, class.variant.low, class.variant.high]));
-        let outputs = rows(&left, NAMES.0, Axis::new("the variant's output", x), &names)?;
+        let outputs = rows(&left, NAMES.0, Axis::new("output", x), &names)?;
         let limits = threshold.into_iter().flat_map(|limit| [-limit, limit]);
-        let x =
-            span(classes.iter().flat_map(|class| [class.difference.low, class.difference.high]).chain(limits.clone()));
+        let x = span(
+            classes
+                .iter()
+                .flat_map(|class| [class.difference.low, class.difference.high])
+                .chain(limits.clone())
+                .chain([0.0]),
+        );
         let differences = rows(&right, 36, Axis::new("original − variant", x), &names)?;
         for limit in limits.map(|limit| shown(limit, &differences.x_range())) {
             differences.plotting_area().draw(&dashes([(limit, 0.0), (limit, -(classes.len() as f64))]))?;
@@ -49,8 +57,8 @@ pub fn whiskers(title: &str, classes: &[ClassRange], threshold: Option<f64>) -> 
         for (row, class) in classes.iter().enumerate() {
             let is_beyond = threshold.is_some_and(|limit| class.difference.magnitude() > limit);
             let colour = if is_beyond { VERMILION } else { BLUE };
-            whisker(&outputs, row, class.variant, colour)?;
-            whisker(&differences, row, class.difference, colour)?;
+            whisker(&outputs, row, class.original, class.variant, colour)?;
+            whisker(&differences, row, 0.0, class.difference, colour)?;
             let original = (shown(class.original, &outputs.x_range()), middle(row));
             outputs.plotting_area().draw(&Circle::new(original, 4, INK.stroke_width(2)))?;
         }
@@ -78,7 +86,7 @@ pub fn growth(title: &str, layers: &[LayerGap], clamped: &[&str]) -> Result<Stri
         let x = from_zero(layers.iter().map(|gap| 1.2 * gap.largest));
         let largest = rows(&right, 36, Axis::new("largest difference", x), &names)?;
         for (row, gap) in layers.iter().enumerate() {
-            let colour = if clamped.contains(&&gap.layer[..]) { VERMILION } else { BLUE };
+            let colour = if clamped.contains(&&gap.variant_layer[..]) { VERMILION } else { BLUE };
             let edges = [middle(row) + 0.32, middle(row) - 0.32];
             bar(&relative, edges, 100.0 * gap.relative, colour, format!("{:.1}%", 100.0 * gap.relative))?;
             bar(&largest, edges, gap.largest, colour, text::number(gap.largest))?;
@@ -99,7 +107,12 @@ pub fn sets(title: &str, layers: &[&LayerSets]) -> Result<String> {
             |x: &f64| if *x >= 1.0 && x.fract() == 0.0 { text::short(10f64.powf(x - 1.0)) } else { String::new() };
         let longest = layers.iter().flat_map(|layer| counts(layer)).map(length).fold(2.0, f64::max);
         let names: Vec<_> = layers.iter().map(|layer| &layer.layer[..]).collect();
-        let chart = rows(area, NAMES.0, Axis { name: "count", range: 0.0..1.15 * longest, label: &decade }, &names)?;
+        let chart = rows(
+            area,
+            NAMES.0,
+            Axis { name: "count, on a log scale", range: 0.0..1.15 * longest, label: &decade },
+            &names,
+        )?;
         for (row, layer) in layers.iter().enumerate() {
             for (place, count) in counts(layer).into_iter().enumerate().filter(|&(_, count)| count > 0) {
                 let top = middle(row) + 0.42 - 0.28 * place as f64;

@@ -17,6 +17,7 @@ pub use variants::{BandPoint, Spread, band, distribution, trade_off};
 use crate::{analysis::Verdict, text};
 
 const WIDTH: u32 = 840;
+const MARGIN: u32 = 12;
 /// The room above a chart for the title and the legend.
 const HEADER: u32 = 62;
 /// The room below a chart for its ticks and the name of its axis.
@@ -63,7 +64,7 @@ fn font(colour: &'static RGBColor, align: HPos) -> TextStyle<'static> {
 fn card(title: &str, legend: &[(Mark, &str)], height: u32, draw: impl FnOnce(&Area) -> Result<()>) -> Result<String> {
     let mut svg = String::new();
     {
-        let root = SVGBackend::with_string(&mut svg, (WIDTH, HEADER + height + FOOTER)).into_drawing_area();
+        let root = SVGBackend::with_string(&mut svg, (WIDTH, HEADER + height + FOOTER + MARGIN)).into_drawing_area();
         root.fill(&WHITE)?;
         let bold = ("sans-serif", 18, FontStyle::Bold).into_font().color(&INK);
         root.draw(&Text::new(text::clipped(title, 90), (16, 14), bold))?;
@@ -78,7 +79,7 @@ fn card(title: &str, legend: &[(Mark, &str)], height: u32, draw: impl FnOnce(&Ar
             root.draw(&Text::new(label, (x + 18, y), font(&MUTED, HPos::Left)))?;
             x += 38 + label.len() as i32 * 13 / 2;
         }
-        draw(&root.margin(HEADER, 0, 0, 20))?;
+        draw(&root.margin(HEADER, MARGIN, MARGIN, 2 * MARGIN))?;
         root.present()?;
     }
     Ok(svg)

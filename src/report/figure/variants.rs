@@ -41,7 +41,7 @@ pub fn trade_off(variants: &[Spread]) -> Result<String> {
         let largest = variants.iter().map(|variant| variant.bytes).max().unwrap_or(0) as f64;
         let (unit, name) = if largest < 2e6 { (1e3, "file size (kB)") } else { (1e6, "file size (MB)") };
         let (x, y) = (from_zero([1.25 * largest / unit]), discrepancy_range(variants));
-        let chart = chart(area, 70, Axis::new(name, x.clone()), Axis::new("witnessed discrepancy", y.clone()))?;
+        let chart = chart(area, 60, Axis::new(name, x.clone()), Axis::new("witnessed discrepancy", y.clone()))?;
         let plot = chart.plotting_area();
         let is_shared = variants.iter().all(|variant| variant.threshold == variants[0].threshold);
         let mut labels: Vec<(i32, i32)> = Vec::new();
@@ -62,7 +62,7 @@ pub fn trade_off(variants: &[Spread]) -> Result<String> {
                 |lift: &i32| labels.iter().all(|&(x, y)| (x - left).abs() > 130 || (y - top + lift).abs() >= 14);
             let lift = (0..).step_by(7).find(is_free).unwrap_or(0);
             labels.push((left, top - lift));
-            let label = Text::new(text::clipped(variant.name, NAMES.1), (11, -lift), font(&INK, HPos::Left));
+            let label = Text::new(text::clipped(variant.name, NAMES.1), (9, -10 - lift), font(&INK, HPos::Left));
             plot.draw(&(EmptyElement::at(worst) + label))?;
         }
         Ok(())

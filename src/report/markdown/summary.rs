@@ -49,7 +49,8 @@ impl Report<'_> {
         page += &self.ranking();
         page += "Discrepancies are the largest difference of any output. A real input attains *worst*, and none in any \
                  region exceeds *proved*. *Class changes* counts the jobs with an input that the two models classify \
-                 differently; ≥ means that others were not settled. Accuracy is on the audited images.\n\n";
+                 differently; *found* means that there may be more, which `same_class` would settle. \
+                 Accuracy is on the audited images.\n\n";
         page + &self.shares()
     }
 
@@ -66,7 +67,11 @@ impl Report<'_> {
         let row = |ranked: &Ranked| {
             let (variant, standing) = (self.variant(ranked), &ranked.standing);
             let [size, sparsity, accuracy] = self.model_cells(&variant.model, ranked.accuracy);
-            let at_least = if standing.class_unknown > 0 { "≥\u{a0}" } else { "" };
+            let changes = match (standing.class_changes, standing.class_unknown) {
+                (0, 1..) => "none found".into(),
+                (found, 1..) => format!("{} found", text::count(found)),
+                (all, 0) => format!("{} of {}", text::count(all), text::count(standing.measured)),
+            };
             let [worst, proved, median, changes] = match ranked.median {
                 Some(median) => [
                     text::at_least(standing.worst_witnessed),
@@ -77,7 +82,7 @@ impl Report<'_> {
                         NONE.into()
                     },
                     text::number(median),
-                    format!("{at_least}{} of {}", text::count(standing.class_changes), text::count(standing.measured)),
+                    changes,
                 ],
                 None => [NONE; 4].map(String::from),
             };

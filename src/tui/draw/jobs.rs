@@ -25,7 +25,7 @@ impl Scene<'_> {
     pub(super) fn job_table(self, frame: &mut Frame, area: Rect, panel: Block, jobs: &[usize], cursor: usize) {
         let inner = panel.inner(area);
         let mut widths =
-            vec![Length(1), Length(11), Fill(3), Fill(4), Fill(3), Length(9), Length(9), Length(7), Length(9)];
+            vec![Length(1), Length(11), Fill(3), Fill(5), Fill(3), Length(9), Length(9), Length(7), Length(9)];
         widths.truncate(match inner.width {
             ..72 => 7,
             72..96 => 8,

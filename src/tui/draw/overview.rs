@@ -56,9 +56,9 @@ impl Scene<'_> {
     }
 
     fn variants(self, frame: &mut Frame, area: Rect, shown: Range<usize>) {
-        let count_width = text::count(self.board.verdicts.first().map_or(0, Vec::len)).len().max(4) as u16;
+        let count_width = text::count(self.board.verdicts.first().map_or(0, Vec::len)).len().max(5) as u16;
         let mut widths = vec![Length(11), Fill(1)];
-        widths.extend([count_width, count_width, count_width.max(6), count_width.max(5), 9, 9].map(Length));
+        widths.extend([count_width, count_width, count_width.max(7), count_width, 9, 10].map(Length));
         let name_width = Layout::horizontal(&widths).spacing(1).split(area.inner(Margin::new(2, 0)))[1].width;
         let row = |variant: usize| {
             let (standing, entry) = (&self.board.standings[variant], &self.plan.variants[variant]);

@@ -100,7 +100,7 @@ fn class_table(frame: &mut Frame, area: Rect, case: &Case, outcome: &Outcome, ro
         Row::new(cells).style(style)
     };
     let names = ["class", "original", "from", "to"].into_iter().filter(|&name| has_original || name != "original");
-    let legend = theme::aside("█ witnessed  ─ proved  ┊ threshold");
+    let legend = theme::aside("■ witnessed  ─ proved  ┊ threshold");
     let table =
         Table::new(widest_classes(outcome, rows).into_iter().map(row), widths).header(theme::headings(names, 1));
     frame.render_widget(table.block(panel.title_bottom(legend)), area);
@@ -111,7 +111,7 @@ fn whisker([proved, witnessed]: [Interval; 2], limit: Option<f64>, reach: f64, w
     let column = |value: f64| (((value / reach + 1.0) / 2.0 * width as f64) as usize).min(width.saturating_sub(1));
     let covers = |range: Interval, place: usize| (column(range.low)..=column(range.high)).contains(&place);
     let symbol = |place: usize| match limit {
-        _ if covers(witnessed, place) => "█".into(),
+        _ if covers(witnessed, place) => "■".into(),
         Some(limit) if [column(-limit), column(limit)].contains(&place) => "┊".yellow().not_bold(),
         _ if covers(proved, place) => "─".into(),
         _ if place == column(0.0) => "·".dim(),

@@ -38,8 +38,10 @@ impl Scene<'_> {
     /// Quick jobs end before they report, so the last to end stands in for them.
     fn latest_sets(self, frame: &mut Frame, area: Rect, lead: &str) {
         let Some(job) = self.board.latest else {
-            return frame
-                .render_widget(Paragraph::new("No job has any sets yet.").dim().block(theme::panel("Sets")), area);
+            return frame.render_widget(
+                Paragraph::new("No job has its first bounds yet.").dim().block(theme::panel("Sets")),
+                area,
+            );
         };
         let layers = self.board.outcome_of(job).map_or(&[][..], |outcome| &outcome.layers);
         sets::draw(frame, area, &format!("{lead} {}", self.case(job).title()), layers);
@@ -47,12 +49,14 @@ impl Scene<'_> {
 
     fn worker_table(self, frame: &mut Frame, area: Rect, cursor: usize, rows: usize) {
         let workers = self.board.workers();
+        let title = |job| text::clipped(&self.case(job).title(), usize::from(area.width) - 48).into();
         let row = |worker: usize| {
             let mut cells = vec![(worker + 1).to_string().into()];
             match &workers[worker] {
                 None => cells.push("idle".dim().into()),
+                Some(Activity { job, .. }) if self.board.histories[worker].points.is_empty() => cells.push(title(*job)),
                 Some(Activity { job, progress, .. }) => cells.extend([
-                    text::clipped(&self.case(*job).title(), usize::from(area.width) - 48).into(),
+                    title(*job),
                     right(text::duration(progress.seconds)),
                     right(text::at_least(progress.witnessed).fg(theme::WITNESSED)),
                     right(text::at_most(progress.proved).fg(theme::PROVED)),
