@@ -35,8 +35,8 @@ use crate::{
 
 /// The time between frames while no key is pressed.
 const FRAME: Duration = Duration::from_millis(500);
-/// Recounting the jobs waits this many times as long as it last took, which bounds its share of a core.
-const REST: u32 = 200;
+/// The wait between recounts, for each job. It keeps their share of a core the same in any campaign.
+const REST: Duration = Duration::from_micros(30);
 
 /// Whose dashboard it is.
 pub enum Seat<'a> {
@@ -89,7 +89,7 @@ pub async fn show(
         }
         if now >= next_count && board.recount() {
             view.refresh(&board);
-            next_count = now + now.elapsed() * REST;
+            next_count = now + REST * board.snapshot.records.len() as u32;
         }
         if let Some(job) = view.job_in_detail(&board).filter(|&job| question.is_none() && board.lacks_outcome(job)) {
             match &mut seat {

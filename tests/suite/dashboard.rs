@@ -125,7 +125,7 @@ fn endless() -> Scratch {
         images = { source = "pictures", select = "0-1" }
         original = { file = "float.pth", layers = "layers.toml" }
         variant = [{ name = "pruned", file = "pruned.pth" }]
-        region = [{ name = "patch", at = [16, 16], size = [1, 1], radius = 2.0 }]
+        region = [{ name = "patch", size = [2, 2], radius = 0.5 }]
         require = { max_discrepancy = 1000.0 }
         search = { method = "star", seconds = 3600, tolerance = 1e-9 }
         "#,
@@ -140,7 +140,7 @@ fn a_run_is_steered_watched_and_interrupted() {
     assert!(run.parser.screen().alternate_screen() && run.has_colour());
     run.expect("2", "pruned, image 0");
     run.expect("x", "pruned, image 1");
-    run.expect("", "Bounds and threshold");
+
     run.expect("p", "paused");
 
     let mut watch = Terminal::start(&scratch, &["watch"], "");

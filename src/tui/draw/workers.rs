@@ -82,14 +82,10 @@ impl Scene<'_> {
         let bottom = (limit.unwrap_or(lowest).min(lowest) - 0.1 * top).max(0.0);
         let curve = |column: usize| points.iter().map(|point| (point[0], point[column].min(top))).collect::<Vec<_>>();
         let (witnessed, proved) = (curve(1), curve(2));
-        let dash = |limit: f64| {
-            (0..=area.width / 3)
-                .map(move |step| (start + (end - start) * f64::from(step) / f64::from(area.width / 3), limit))
-        };
-        let threshold: Vec<_> = limit.into_iter().flat_map(dash).collect();
+        let threshold: Vec<_> = limit.into_iter().flat_map(|limit| [(start, limit), (end, limit)]).collect();
         let line =
             |data, colour| Dataset::default().data(data).graph_type(GraphType::Line).marker(Marker::Braille).fg(colour);
-        let dashes = Dataset::default().data(&threshold).marker(Marker::Custom('╌')).yellow();
+        let dashes = line(&threshold, Color::Yellow).marker(Marker::Custom('╌'));
         let axis =
             |bounds: [f64; 2], label: fn(f64) -> String| Axis::default().bounds(bounds).labels(bounds.map(label)).dim();
         let threshold_key = format!("╌ {} ", present::threshold(limit));
