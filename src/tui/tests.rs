@@ -144,7 +144,8 @@ fn each_screen_draws_at_any_size_and_before_the_first_event() {
             for (width, height) in
                 [0, 1, 59, 60, 79, 250].into_iter().flat_map(|w| [0, 15, 16, 17, 33, 70].map(|h| (w, h)))
             {
-                let screen = bench.draw(width, height, true).to_string();
+                let screen = bench.draw(width, height, true);
+                let screen: String = screen.buffer().content.iter().map(|cell| cell.symbol()).collect();
                 assert_eq!(screen.contains("Overview"), width >= 60 && height >= 16, "{has_started} {screen}");
             }
         }

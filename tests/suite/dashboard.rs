@@ -3,6 +3,7 @@
 
 use std::{
     io::{Read, Write},
+    num::NonZeroU16,
     process::Command,
     sync::mpsc::{self, Receiver, RecvTimeoutError},
     thread,
@@ -30,6 +31,10 @@ fn size(cols: u16, rows: u16) -> PtySize {
     PtySize { rows, cols, ..PtySize::default() }
 }
 
+fn side(cells: u16) -> NonZeroU16 {
+    cells.try_into().unwrap()
+}
+
 fn modes(master: &dyn MasterPty) -> String {
     let modes = master.get_termios().unwrap();
     format!("{:?} {:?} {:?}", modes.input_flags, modes.output_flags, modes.local_flags)
@@ -54,7 +59,7 @@ impl Terminal {
             }
         });
         let child = pair.slave.spawn_command(command).unwrap();
-        Self { master, keyboard, output, child, parser: vt100::Parser::new(24, 80, 0), modes }
+        Self { master, keyboard, output, child, parser: vt100::Parser::new(side(24), side(80), 0), modes }
     }
 
     fn text(&self) -> String {
@@ -80,7 +85,7 @@ impl Terminal {
     }
 
     fn resize(&mut self, columns: u16, rows: u16) {
-        self.parser.screen_mut().set_size(rows, columns);
+        self.parser.screen_mut().set_size(side(rows), side(columns));
         self.master.resize(size(columns, rows)).unwrap();
     }
 

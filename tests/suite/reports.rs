@@ -178,7 +178,7 @@ fn show_picks_the_worst_job_that_fits() {
 #[test]
 fn a_hostile_name_stays_plain_text_everywhere() {
     let name = r#""a|b <script> =1+1\u001b[2J""#;
-    let audit = Audit::run(&strict().replace("\"qat\"", name).replace("\"corner\"", "\"=cmd|<script>\""));
+    let audit = Audit::run(&strict().replace("\"pruned\"", name).replace("\"corner\"", "\"=cmd|<script>\""));
     let terminal = ["run", "report --against audit", "show", "watch", "report --format csv"];
     let printed = terminal.map(|words| audit.0.run(words.split(' ').chain(["audit.toml"])).stdout);
     for output in &printed {
@@ -186,7 +186,7 @@ fn a_hostile_name_stays_plain_text_everywhere() {
         assert!(!output.contains('\u{1b}'));
     }
     assert_contains(&printed[4], ",'=cmd|");
-    assert_eq!(audit.json("report --format json")["jobs"][0]["variant"], "a|b <script> =1+1\u{1b}[2J");
+    assert_eq!(audit.json("report --format json")["jobs"][1]["variant"], "a|b <script> =1+1\u{1b}[2J");
 
     let page = audit.markdown();
     assert_contains(&page, r"| a\|b &lt;script&gt; =1+1\\u{1b}\[2J |");
