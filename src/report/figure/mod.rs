@@ -112,19 +112,26 @@ impl<'a> Axis<'a> {
     fn new(name: &'a str, range: Range<f64>) -> Self {
         Self { name, range, label: &|value| text::short(*value) }
     }
+
+    /// Ticks are placed by adding up steps, which can just miss zero.
+    fn tick(&self, value: f64) -> String {
+        (self.label)(if value.abs() < 1e-9 * (self.range.end - self.range.start) { &0.0 } else { &value })
+    }
 }
 
 /// A chart with `left` pixels for its vertical axis, which is left bare if it has no name.
 fn chart<'a, 'b>(area: &'a Area<'b>, left: u32, x: Axis, y: Axis) -> Result<Chart<'a, 'b>> {
+    let (x_label, y_label) = (|value: &f64| x.tick(*value), |value: &f64| y.tick(*value));
+    let ticks = (area.dim_in_pixel().0 - left) as usize / 50;
     let mut chart = ChartBuilder::on(area)
         .x_label_area_size(FOOTER)
         .y_label_area_size(left)
-        .build_cartesian_2d(x.range, y.range)?;
+        .build_cartesian_2d(x.range.clone(), y.range.clone())?;
     let label_style = ("sans-serif", 15).into_font().color(&MUTED);
     let mut mesh = chart.configure_mesh();
     mesh.max_light_lines(0).light_line_style(TRANSPARENT).bold_line_style(GRID).axis_style(MUTED);
-    mesh.label_style(label_style).x_labels(9).y_labels(7).x_desc(x.name).y_desc(y.name);
-    mesh.x_label_formatter(x.label).y_label_formatter(y.label);
+    mesh.label_style(label_style).x_labels(ticks.min(9)).y_labels(7).x_desc(x.name).y_desc(y.name);
+    mesh.x_label_formatter(&x_label).y_label_formatter(&y_label);
     if y.name.is_empty() {
         mesh.disable_y_mesh().disable_y_axis();
     }

@@ -47,7 +47,9 @@ impl Scene<'_> {
             for line in 0..lines {
                 let name = text::clipped(if line == 0 { &self.plan.variants[variant].label } else { "" }, WIDEST_NAME);
                 let label = Span::from(format!("{name}{}", " ".repeat(names - name.width())));
-                rows.push(Line::from_iter([label].into_iter().chain(cells.by_ref().take(columns))));
+                let row = Line::from_iter([label].into_iter().chain(cells.by_ref().take(columns)));
+                // A rule keeps apart variants that take several lines.
+                rows.push(if line > 0 && line + 1 == lines { row.underlined() } else { row });
             }
         }
         let scale = match per_cell {

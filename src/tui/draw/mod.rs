@@ -86,7 +86,7 @@ impl<'a> Scene<'a> {
             Some(live) if live.phase == Phase::Refining => "● refining".green(),
             Some(live) if live.phase == Phase::Alone => "● one at a time".green(),
             Some(_) => "● running".green(),
-            None if !self.view.is_watcher => "○ starting".dim(),
+            None if !self.view.is_watcher || self.board.standings.is_empty() => "○ starting".dim(),
             None if self.board.counts().pending == 0 => "○ finished".dim(),
             None => "○ not running".yellow(),
         }

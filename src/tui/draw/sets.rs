@@ -43,7 +43,8 @@ pub fn draw(frame: &mut Frame, area: Rect, title: &str, layers: &[LayerSets]) {
     let headings = ["layer".dim()].into_iter().chain(series.iter().map(|&(name, colour)| name.fg(colour)));
     let widths = [Length(names)].into_iter().chain(series.iter().map(|_| Length(width)));
     let hidden = layers.len() - shown.len();
-    let remark = if hidden == 0 { "log scale".into() } else { format!("log scale, {hidden} quieter layers hidden") };
+    let remark =
+        if hidden == 0 { "log scale".into() } else { format!("log scale, {} hidden", text::counted(hidden, "layer")) };
     let table = Table::new(shown.iter().map(row), widths).header(Row::new(headings));
     frame.render_widget(table.block(panel.title_bottom(theme::aside(&remark))), area);
 }
