@@ -208,15 +208,37 @@ impl Bounder<'_> {
             .product();
         let mut scores: Vec<_> =
             widths.iter().zip(&self.space.whole).map(|(width, whole)| 1e-18 * width / whole.width()).collect();
+        let directions =
+            if node.cell.is_none() && skeleton.units.len() >= 60 { &node.frame.principal[..] } else { &[] };
+        let (mut slices, mut alongs) = (vec![0.0; directions.len()], vec![0.0; directions.len()]);
         for unit in 0..skeleton.units.len() {
-            let weight: f32 = answers
-                .iter()
-                .map(|answer| answer.blame[unit].actual + tune("CPOT", 0.3) as f32 * answer.blame[unit].potential)
-                .sum();
-            let moves = || input_slopes(skeleton, unit).map(|(axis, slope)| (axis, slope.abs() * widths[axis]));
-            let share = f64::from(weight) / (moves().map(|(_, moved)| moved).sum::<f64>() + f64::MIN_POSITIVE);
-            moves().for_each(|(axis, moved)| scores[axis] += share * moved);
+            let weight: f32 =
+                answers.iter().map(|answer| answer.blame[unit].actual + 0.3 * answer.blame[unit].potential).sum();
+            let (mut sum, mut squares) = (f64::MIN_POSITIVE, f64::MIN_POSITIVE);
+            alongs.fill(0.0);
+            for (axis, slope) in skeleton.input_slopes(unit) {
+                let moved = slope * widths[axis];
+                (sum, squares) = (sum + moved.abs(), squares + moved * moved);
+                alongs
+                    .iter_mut()
+                    .zip(directions)
+                    .for_each(|(along, slab)| *along += moved * slab.direction[axis] * widths[axis]);
+            }
+            skeleton
+                .input_slopes(unit)
+                .for_each(|(axis, slope)| scores[axis] += f64::from(weight) * slope.abs() * widths[axis] / sum);
+            slices
+                .iter_mut()
+                .zip(&alongs)
+                .for_each(|(slice, along)| *slice += f64::from(weight) * along.abs() / squares.sqrt());
         }
+        for (index, (slice, slab)) in slices.iter_mut().zip(directions).enumerate() {
+            // A slice wins about half the cosine of a unit's angle to it, less as its slab narrows.
+            let spans = || slab.direction.iter().zip(&widths).map(|(along, width)| along.abs() * width);
+            let share = node.extent(index).width() / spans().sum::<f64>();
+            *slice *= tune("SLICE", 0.5) * share / spans().map(|span| span * span).sum::<f64>().sqrt();
+        }
+        let slice = top_class(slices.iter().copied());
         for (axis, score) in scores.iter_mut().enumerate() {
             *score += tune("SLOPE", 0.1)
                 * widths[axis]
@@ -226,9 +248,10 @@ impl Bounder<'_> {
             }
         }
         // A linear goal's bound is exact already, and only the spacing of `f32` keeps it open.
-        let is_exact = skeleton.units.is_empty() && !self.space.has_levels();
+        let is_exact = skeleton.units.is_empty() && node.slabs.is_empty() && !self.space.has_levels();
         match top_class(scores.iter().copied()) {
             _ if is_exact => Plan::Stuck,
+            axis if slices.get(slice).is_some_and(|&score| score > scores[axis].max(0.0)) => Plan::Slice(slice),
             axis if kept > 0.25 && scores.get(axis).is_some_and(|&score| score >= 0.0) => Plan::Cut(axis),
             _ if node.part[..] != skeleton.region[..] => Plan::Refit,
             _ => Plan::Stuck,
@@ -245,12 +268,6 @@ fn heaviest(units: &[usize], count: usize, score: impl Fn(usize) -> f32) -> Vec<
     }
     units.sort_by(falling);
     units
-}
-
-fn input_slopes(skeleton: &Skeleton, unit: usize) -> impl Iterator<Item = (usize, f64)> {
-    let (symbols, weights) = skeleton.argument(unit);
-    let terms = symbols.iter().zip(weights).skip(1).map(|(&symbol, &weight)| (symbol as usize - 1, weight));
-    terms.take_while(|&(axis, _)| axis < skeleton.inputs())
 }
 
 /// Whether so few ReLUs are left that trying both sides of each is quick, and exact.

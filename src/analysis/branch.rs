@@ -125,7 +125,7 @@ impl Search<'_, '_, '_> {
             };
             if self.keep_open_goals(&mut node) {
                 weight += match node.plan {
-                    Plan::Refit | Plan::Cut(_) => LANES / 2,
+                    Plan::Refit | Plan::Cut(_) | Plan::Slice(_) => LANES / 2,
                     _ => 2 * node.goals.len(),
                 };
                 nodes.push(node);

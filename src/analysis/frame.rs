@@ -11,7 +11,7 @@ use super::{
     probe::SIGNS,
 };
 use crate::{
-    domain::{Drift, Effort, Form, Halt, Pass, Query, Skeleton, Tuning},
+    domain::{Drift, Effort, Form, Halt, Pass, Query, Skeleton, Slab, Tuning},
     eval::top_class,
     numeric::{Interval, LANES, Lanes},
 };
@@ -52,6 +52,8 @@ pub(super) struct Frame {
     classes: usize,
     /// Where each model's logits start among the outputs.
     logits: [Option<usize>; 2],
+    /// Slabs around the tile, along the directions in which it is worth cutting.
+    pub principal: Arc<[Slab]>,
     /// How many times a skeleton was restricted to make this one.
     pub depth: usize,
 }
@@ -124,11 +126,18 @@ impl Frame {
             skeleton.outputs.extend(forms.filter(|_| job.settings.require.same_class)?);
             Some(start)
         });
-        Ok((Self { skeleton, classes, logits, depth: 0 }, variant_range))
+        // Slabs pay only where a box has many corners, and its skeleton is costly.
+        let wants_slabs = (4..=24).contains(&part.len()) && skeleton.units.len() >= 100 && !space.has_levels();
+        let principal = if wants_slabs {
+            skeleton.principal_slabs(crate::domain::tune("SLABS", 4.0) as usize).into()
+        } else {
+            Arc::default()
+        };
+        Ok((Self { skeleton, classes, logits, principal, depth: 0 }, variant_range))
     }
 
     pub fn around(&self, skeleton: Skeleton) -> Self {
-        Self { skeleton, depth: self.depth + 1, ..*self }
+        Self { skeleton, principal: self.principal.clone(), depth: self.depth + 1, ..*self }
     }
 
     /// The part of any bound that is rounding error.
@@ -160,9 +169,11 @@ impl Frame {
         }
     }
 
-    /// Evaluates points, each with its cell. Those outside the frame's box are left out.
+    /// Evaluates points, each with its cell. Those outside the frame are left out.
     pub fn sample(&self, points: impl IntoIterator<Item = (Point, Option<Arc<Cell>>)>) -> Vec<Sample> {
-        let points: Vec<_> = points.into_iter().filter(|(point, _)| holds(&self.skeleton.region, point)).collect();
+        let Skeleton { region, slabs, centre, .. } = &self.skeleton;
+        let is_inside = |point: &Point| holds(region, point) && slabs.iter().all(|slab| slab.holds(centre, point));
+        let points: Vec<_> = points.into_iter().filter(|(point, _)| is_inside(point)).collect();
         let mut samples = Vec::with_capacity(points.len());
         for points in points.chunks(LANES) {
             let lanes = |axis: usize| std::array::from_fn(|lane| points[lane.min(points.len() - 1)].0[axis].into());

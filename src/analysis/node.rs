@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
+use rayon::prelude::*;
+
 use super::{
     frame::{Cell, Frame, Goal},
     job::Space,
     ledger::Origin,
 };
 use crate::{
-    domain::{Budget, Effort, Halt, Split},
+    domain::{Budget, Effort, Halt, Slab, Split},
     numeric::Interval,
 };
 
@@ -36,11 +38,14 @@ pub(super) struct Node {
     pub goals: Vec<Open>,
     pub frame: Arc<Frame>,
     pub part: Arc<[Interval]>,
+    pub slabs: Arc<[Slab]>,
     pub cell: Option<Arc<Cell>>,
     pub splits: Vec<Split>,
     pub plan: Plan,
     pub origin: Origin,
 }
+
+type Half = (Arc<[Interval]>, Arc<[Slab]>);
 
 /// What to do with a node next.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -50,6 +55,8 @@ pub(super) enum Plan {
     Refit,
     /// Halve this axis, and restrict the skeleton to each half.
     Cut(usize),
+    /// The same across one of the frame's principal directions.
+    Slice(usize),
     /// Try both sides of the first of these ReLUs, or of several if there are lanes to spare.
     Split([Option<Split>; 3]),
     Stuck,
@@ -58,14 +65,32 @@ pub(super) enum Plan {
 impl Node {
     pub fn new(goals: Vec<Open>, frame: &Arc<Frame>, part: &Arc<[Interval]>, cell: Option<Arc<Cell>>) -> Self {
         let plan = if part[..] == frame.skeleton.region[..] { Plan::Bound } else { Plan::Refit };
-        Self { goals, frame: frame.clone(), part: part.clone(), cell, splits: Vec::new(), plan, origin: Origin::INPUT }
+        Self {
+            goals,
+            frame: frame.clone(),
+            part: part.clone(),
+            slabs: frame.skeleton.slabs[..].into(),
+            cell,
+            splits: Vec::new(),
+            plan,
+            origin: Origin::INPUT,
+        }
     }
 
     /// The same set with other goals and another plan.
     pub fn with(&self, goals: Vec<Open>, plan: Plan) -> Self {
         let (frame, part, cell, splits) =
             (self.frame.clone(), self.part.clone(), self.cell.clone(), self.splits.clone());
-        Self { goals, frame, part, cell, splits, plan, origin: self.origin }
+        Self { goals, frame, part, slabs: self.slabs.clone(), cell, splits, plan, origin: self.origin }
+    }
+
+    /// The node's extent along one of its frame's principal directions. It may be empty.
+    pub fn extent(&self, direction: usize) -> Interval {
+        let (whole, skeleton) = (&self.frame.principal[direction], &self.frame.skeleton);
+        let cut = self.slabs.iter().find(|slab| slab.direction == whole.direction).unwrap_or(whole);
+        let offsets: Vec<_> =
+            self.part.iter().zip(&skeleton.centre).map(|(&range, &centre)| range - Interval::point(centre)).collect();
+        cut.range.meet(Slab::across(&whole.direction, &offsets))
     }
 
     /// Roughly, and without its frame.
@@ -84,12 +109,22 @@ impl Node {
     pub fn expand(&self, space: &Space, depth: usize, effort: Effort, budget: Budget) -> Result<Vec<Self>, Halt> {
         Ok(match self.plan {
             Plan::Bound | Plan::Stuck => vec![self.clone()],
-            Plan::Refit => vec![self.refit(self.part.clone(), effort, budget)?],
+            Plan::Refit => vec![self.refit(effort, budget)?],
             Plan::Cut(axis) => {
-                let [low, high] = space.halves(&self.part, axis).expect("a cut is planned only where there is room");
-                let (low, high) =
-                    rayon::join(|| self.refit(low.into(), effort, budget), || self.refit(high.into(), effort, budget));
-                vec![low?, high?]
+                let halves = space.halves(&self.part, axis).expect("a cut is planned only where there is room");
+                self.refit_each(halves.map(|half| (half.into(), self.slabs.clone())), effort, budget)?
+            }
+            Plan::Slice(index) => {
+                let (direction, extent) = (&self.frame.principal[index].direction, self.extent(index));
+                let others = self.slabs.iter().filter(|slab| slab.direction != *direction).cloned();
+                let half = |range| {
+                    (self.part.clone(), others.clone().chain([Slab { direction: direction.clone(), range }]).collect())
+                };
+                self.refit_each(
+                    [Interval::new(extent.low, extent.middle()), Interval::new(extent.middle(), extent.high)].map(half),
+                    effort,
+                    budget,
+                )?
             }
             Plan::Split(splits) => {
                 let splits: Vec<_> = splits.into_iter().flatten().take(depth).collect();
@@ -108,8 +143,16 @@ impl Node {
         })
     }
 
-    fn refit(&self, part: Arc<[Interval]>, effort: Effort, budget: Budget) -> Result<Self, Halt> {
-        let (skeleton, moved) = self.frame.skeleton.restrict(&part, effort, budget)?;
+    /// Leaves out a half that misses its own slabs.
+    fn refit_each(&self, halves: [Half; 2], effort: Effort, budget: Budget) -> Result<Vec<Self>, Halt> {
+        let halves = halves.map(|(part, slabs)| Self { part, slabs, ..self.clone() });
+        let is_inhabited =
+            |half: &Self| (0..self.frame.principal.len()).all(|direction| !half.extent(direction).is_empty());
+        halves.into_par_iter().filter(is_inhabited).map(|half| half.refit(effort, budget)).collect()
+    }
+
+    fn refit(&self, effort: Effort, budget: Budget) -> Result<Self, Halt> {
+        let (skeleton, moved) = self.frame.skeleton.restrict(&self.part, &self.slabs, effort, budget)?;
         // A split on a unit that is now stable is forgotten, which only makes the set larger.
         let splits =
             self.splits.iter().filter_map(|split| Some(Split { unit: moved[split.unit as usize]? as u32, ..*split }));
@@ -119,7 +162,8 @@ impl Node {
         Ok(Self {
             goals: self.goals.iter().map(|open| Open { warm: kept(&open.warm), ..*open }).collect(),
             frame: Arc::new(self.frame.around(skeleton)),
-            part,
+            part: self.part.clone(),
+            slabs: self.slabs.clone(),
             cell: self.cell.clone(),
             splits: splits.collect(),
             plan: Plan::Bound,

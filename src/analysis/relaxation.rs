@@ -22,6 +22,9 @@ impl Relaxation {
         for (input, (&range, &centre)) in part.iter().zip(&skeleton.centre).enumerate() {
             polytope.columns[1 + input] = range - Interval::point(centre);
         }
+        for slab in &skeleton.slabs {
+            polytope.rows.push(Row { terms: (1..).zip(slab.direction.iter().copied()).collect(), range: slab.range });
+        }
         let mut bounds = skeleton.units.iter().map(|unit| unit.bounds).collect::<Vec<_>>();
         for split in splits {
             let side =

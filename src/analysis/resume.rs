@@ -14,11 +14,11 @@ use super::{
     findings::Point,
     frame::{Cell, Frame, Goal},
     ledger::{Ledger, Origin},
-    node::{Node, Open},
+    node::{Node, Open, Plan},
     search::{Position, Search},
 };
 use crate::{
-    domain::{Halt, Split},
+    domain::{Halt, Slab, Split},
     numeric::Interval,
 };
 
@@ -31,6 +31,7 @@ pub(super) struct SavedNode {
     pub goals: Vec<(Goal, f64)>,
     /// None for the whole tile.
     part: Option<Arc<[Interval]>>,
+    slabs: Arc<[Slab]>,
     cell: Option<Arc<Cell>>,
     splits: Vec<Split>,
     origin: Origin,
@@ -52,13 +53,7 @@ struct Saved {
 fn merged(nodes: impl Iterator<Item = SavedNode>) -> Vec<SavedNode> {
     let (mut kept, mut places) = (Vec::<SavedNode>::new(), HashMap::new());
     for node in nodes {
-        let key = || {
-            node.part
-                .iter()
-                .flat_map(|part| part.iter())
-                .map(|range| [range.low, range.high].map(f64::to_bits))
-                .collect::<Vec<_>>()
-        };
+        let key = || postcard::to_stdvec(&(&node.part, &node.slabs)).unwrap_or_default();
         let place = if node.splits.is_empty() { *places.entry(key()).or_insert(kept.len()) } else { kept.len() };
         let Some(first) = kept.get_mut(place) else {
             kept.push(node);
@@ -90,6 +85,7 @@ impl Search<'_, '_, '_> {
         let save = |node: &Node| SavedNode {
             goals: node.goals.iter().map(|open| (open.goal, open.bound)).collect(),
             part: (node.part[..] != *tile).then(|| node.part.clone()),
+            slabs: node.slabs.clone(),
             cell: node.cell.clone(),
             splits: if node.frame.depth == 0 { node.splits.clone() } else { Vec::new() },
             origin: node.origin,
@@ -154,14 +150,20 @@ impl Search<'_, '_, '_> {
         let tile: Arc<[Interval]> = frame.skeleton.region[..].into();
         let waiting = std::mem::take(&mut self.waiting).into_iter();
         let waiting = waiting.map(|node| if is_same { node } else { SavedNode { splits: Vec::new(), ..node } });
-        for SavedNode { goals, part, cell, splits, origin } in merged(waiting) {
+        for SavedNode { goals, part, slabs, cell, splits, origin } in merged(waiting) {
             let node = Node::new(
                 goals.into_iter().map(|(goal, bound)| Open::new(goal, bound)).collect(),
                 frame,
                 part.as_ref().unwrap_or(&tile),
                 cell,
             );
-            self.frontier.push(Node { splits, origin, ..node });
+            self.frontier.push(Node {
+                plan: if slabs.is_empty() { node.plan } else { Plan::Refit },
+                slabs,
+                splits,
+                origin,
+                ..node
+            });
         }
         self.job.ledger.recount(self.frontier.nodes().map(|node| node.origin));
     }

@@ -95,14 +95,14 @@ impl Skeleton {
 
     /// Bounds the nearer end first, since that may show the neuron stable and spare the other.
     fn tighten(&self, candidates: &mut [Candidate], steps: usize, budget: Budget) -> Result<(), Halt> {
-        // Only the width that earlier units add can be won back.
+        // Without slabs, only the width that earlier units add can be won back.
         let is_loose = |candidate: &Candidate| {
             let terms = candidate.form.terms().filter(|&(symbol, _)| symbol > self.inputs());
             terms.map(|(symbol, coefficient)| coefficient.abs() * self.ranges[symbol].width()).sum::<f64>()
                 > super::tune("LOOSE", 0.03) * candidate.bounds.width()
         };
         let mut open: Vec<(usize, usize)> = (candidates.iter().enumerate())
-            .filter(|(_, candidate)| candidate.bounds.is_finite() && is_loose(candidate))
+            .filter(|(_, candidate)| candidate.bounds.is_finite() && (!self.slabs.is_empty() || is_loose(candidate)))
             .map(|(index, candidate)| (index, usize::from(candidate.bounds.middle() > 0.0)))
             .collect();
         for _ in 0..2 {

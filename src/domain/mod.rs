@@ -18,6 +18,7 @@ mod restrict;
 mod rounded;
 pub mod separated;
 mod skeleton;
+mod slab;
 mod softmax;
 mod sweep;
 mod twin;
@@ -29,6 +30,7 @@ pub use form::{Form, Plane};
 pub use grow::Effort;
 pub use pass::{Drift, Pass};
 pub use skeleton::{Skeleton, Unit};
+pub use slab::Slab;
 
 pub fn tune(name: &str, default: f64) -> f64 {
     static VALUES: std::sync::LazyLock<Vec<(String, f64)>> = std::sync::LazyLock::new(|| {

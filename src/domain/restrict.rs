@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Budget, Effort, Form, Halt, Skeleton, grow::Candidate};
+use super::{Budget, Effort, Form, Halt, Skeleton, Slab, grow::Candidate};
 use crate::numeric::{
     Interval, Product, Rows,
     rounding::{gamma, inflate},
@@ -48,16 +48,18 @@ impl Substitution {
 }
 
 impl Skeleton {
-    /// Also gives the new index of each unit that remains one.
+    /// The slabs lie within any that this skeleton has. Also gives the new index of each unit that remains one.
     pub fn restrict(
         &self,
         part: &[Interval],
+        slabs: &[Slab],
         effort: Effort,
         budget: Budget,
     ) -> Result<(Self, Vec<Option<usize>>), Halt> {
         let (stride, share) = (self.ranges.len(), gamma(self.ranges.len() + 8));
         budget.check_numbers(stride * stride + self.work())?;
-        let mut child = Self { layers: self.layers.clone(), ..Self::new(self.centre.clone(), part.into()) };
+        let mut child =
+            Self { layers: self.layers.clone(), slabs: slabs.into(), ..Self::new(self.centre.clone(), part.into()) };
         let mut substitution = Substitution {
             rows: vec![0.0; self.ranges.len() * stride],
             stride,

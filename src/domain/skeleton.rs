@@ -7,7 +7,7 @@
 
 use std::{ops::Range, sync::Arc};
 
-use super::{Curve, Form};
+use super::{Curve, Form, Slab};
 use crate::numeric::{Interval, LANES, Lanes, Product, Rows};
 
 #[derive(Clone, Copy, Debug)]
@@ -48,6 +48,8 @@ pub struct Skeleton {
     pub centre: Vec<f64>,
     /// The box over which all of this holds.
     pub region: Vec<Interval>,
+    /// Cuts across the box. All of this holds only inside them.
+    pub slabs: Vec<Slab>,
     /// The range of each symbol.
     pub ranges: Vec<Interval>,
     pub units: Vec<Unit>,
@@ -120,6 +122,7 @@ impl Skeleton {
             centre,
             region,
             ranges,
+            slabs: Vec::new(),
             units: Vec::new(),
             layers: Vec::new(),
             outputs: Vec::new(),

@@ -65,6 +65,7 @@ pub(super) struct Batch<'a> {
     boxes: Vec<[Wide; 2]>,
     /// Where each input stands in its range, from -1 to 1.
     leanings: Vec<Tuned>,
+    slab_multipliers: Vec<Wide>,
     /// For each unit that some lane splits.
     sides: Vec<Option<Box<Sides>>>,
     /// For each unit: its lower slope, or its split's multiplier.
@@ -120,13 +121,16 @@ impl<'a> Batch<'a> {
         let mut batch = Self {
             skeleton,
             blocks,
-            inputs: (0..skeleton.inputs()).filter(|input| is_reached[1 + input]).collect(),
+            inputs: (0..skeleton.inputs())
+                .filter(|input| is_reached[1 + input] || !skeleton.slabs.is_empty())
+                .collect(),
             objective,
             boxes: skeleton.ranges[1..=skeleton.inputs()]
                 .iter()
                 .map(|range| [range.low.into(), range.high.into()])
                 .collect(),
             leanings: vec![Tuned::default(); skeleton.inputs()],
+            slab_multipliers: vec![Wide::default(); skeleton.slabs.len()],
             sides: vec![None; units],
             parameters: skeleton.units[..units].iter().map(slope).collect(),
             mean_arguments: vec![Wide::default(); if keeps_means { units } else { 0 }],
@@ -221,6 +225,22 @@ vectorised! {
             }
             block.backward(&batch.scratch, &mut batch.weights);
         }
+        if !skeleton.slabs.is_empty() {
+            let weights = &mut batch.weights[1..=skeleton.inputs()];
+            let mut trial = weights.to_vec();
+            for (slab, &multiplier) in skeleton.slabs.iter().zip(&batch.slab_multipliers) {
+                slab.take(multiplier, &mut trial);
+            }
+            for (slab, multiplier) in skeleton.slabs.iter().zip(&mut batch.slab_multipliers) {
+                let change = slab.best_change(*multiplier, &trial, &batch.boxes);
+                slab.take(change, &mut trial);
+                *multiplier += change;
+                slab.take(*multiplier, weights);
+                total += slab.top(*multiplier);
+                let size: f64 = slab.direction.iter().zip(&skeleton.ranges[1..]).map(|(along, range)| along.abs() * range.magnitude()).sum();
+                error += multiplier.abs() * (4.0 * share * (size + slab.range.magnitude()));
+            }
+        }
         for &input in &batch.inputs {
             let (weights, [low, high]) = (Wide(batch.weights[1 + input]), batch.boxes[input]);
             total += (weights * low).max(weights * high);
@@ -244,6 +264,9 @@ vectorised! {
             let pull = leaning.normalise(Wide(batch.weights[1 + input]), memory);
             leaning.value = (leaning.value + pull * eta).max(-1.0).min(1.0);
             batch.values[1 + input] = ((low + high + (high - low) * (leaning.value + pull * kappa).max(-1.0).min(1.0)) * 0.5).0;
+        }
+        for (slab, &multiplier) in skeleton.slabs.iter().zip(&batch.slab_multipliers) {
+            slab.attract(multiplier, &mut batch.values[1..=skeleton.inputs()], &batch.boxes);
         }
         for block in &batch.blocks {
             block.forward(&batch.values, &mut batch.scratch);
