@@ -17,7 +17,7 @@ use super::{
     search::Search,
 };
 use crate::{
-    domain::{Budget, Halt, tune},
+    domain::{Budget, Halt},
     eval::{softmax, top_class},
     numeric::Interval,
 };
@@ -138,7 +138,7 @@ impl Chain<'_> {
             if change.is_finite() {
                 self.jitter += (change.abs() - self.jitter) / self.moves.min(100) as f64;
             }
-            let temperature = tune("TEMP", 0.3) * self.jitter * (1.0 - self.moves as f64 / self.length as f64).max(0.0);
+            let temperature = 0.3 * self.jitter * (1.0 - self.moves as f64 / self.length as f64).max(0.0);
             if change >= temperature * self.random.random::<f64>().ln() {
                 self.score = score;
             } else {
@@ -225,7 +225,7 @@ pub(super) fn run(search: &mut Search, grid: &Grid) -> Result<(), Halt> {
             let digits = (0..grid.axes.len())
                 .map(|axis| if is_fresh { lattice.favourite(end, axis, step) } else { digit(axis) })
                 .collect();
-            chain.restart(&lattice, end, digits, if is_first { MOVES_A_ROUND } else { tune("LEN", 1500.0) as usize });
+            chain.restart(&lattice, end, digits, if is_first { MOVES_A_ROUND } else { 10 * MOVES_A_ROUND });
             starts += 1;
         }
         let found: Vec<_> = chains.par_iter_mut().map(|chain| chain.walk(&lattice, &records, budget)).collect();

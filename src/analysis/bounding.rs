@@ -12,7 +12,7 @@ use super::{
     relaxation::{Relaxation, inputs_at, objective},
 };
 use crate::{
-    domain::{Answer, Blame, Budget, Curve, Halt, Plane, Query, Skeleton, Split, Tuning, Unit, tune},
+    domain::{Answer, Blame, Budget, Curve, Halt, Plane, Query, Skeleton, Split, Tuning, Unit},
     eval::top_class,
     lp::Solver,
     numeric::{
@@ -22,10 +22,7 @@ use crate::{
 };
 
 /// With more free inputs than this, halving one gains less than splitting a ReLU.
-fn most_cut_inputs() -> usize {
-    tune("DMAX", 20.0) as usize
-}
-
+const MOST_CUT_INPUTS: usize = 20;
 const FEW_RELUS: usize = 10;
 
 /// What bounding some nodes gave.
@@ -49,16 +46,8 @@ impl Bounder<'_> {
     pub fn bound(&self, nodes: Vec<Node>) -> Result<Bounded, Halt> {
         let frame = nodes[0].frame.clone();
         let lanes: Vec<_> = nodes.iter().flat_map(|node| node.goals.iter().map(move |open| (node, open))).collect();
-        let tuning = if lanes.iter().any(|(node, open)| node.splits.is_empty() || open.warm.is_empty()) {
-            Tuning::thorough(if frame.depth == 0 { tune("RSTEPS", 20.0) } else { tune("CSTEPS", 10.0) } as usize)
-        } else {
-            Tuning {
-                steps: tune("STEPS", 8.0) as usize,
-                first_rate: tune("R0", 0.3),
-                last_rate: tune("R1", 0.05),
-                is_detailed: true,
-            }
-        };
+        let is_warm = lanes.iter().all(|(node, open)| !node.splits.is_empty() && !open.warm.is_empty());
+        let tuning = if is_warm { Tuning::WARM } else { Tuning::thorough(if frame.depth == 0 { 20 } else { 10 }) };
         let answer = |lanes: &[(&Node, &Open)]| {
             self.budget.check_time()?;
             let objectives: Vec<_> = lanes.iter().map(|(_, open)| frame.objective(open.goal)).collect();
@@ -116,18 +105,6 @@ impl Bounder<'_> {
                     .map(|point| (point, node.cell.clone())),
             );
             open.warm = std::mem::take(&mut answer.parameters).into();
-            if tune("DEBUG", 0.0) > 1.0 {
-                eprintln!(
-                    "{:?} d{} N{} splits {} over {:.4} act {:.4} range {:.3}",
-                    open.goal,
-                    frame.depth,
-                    frame.skeleton.units.len(),
-                    node.splits.len(),
-                    open.bound - (self.level)(open.goal),
-                    answer.blame.iter().map(|b| b.actual).sum::<f32>(),
-                    answer.plane.slopes.iter().zip(node.part.iter()).map(|(s, p)| s.abs() * p.width()).sum::<f64>()
-                );
-            }
             match self.plan_split(&node, &answer.blame, open.bound - (self.level)(open.goal)) {
                 Some(plan) => parted.push(node.with(vec![open], plan)),
                 None => (staying.push(open), staying_answers.push(answer)).0,
@@ -169,7 +146,7 @@ impl Bounder<'_> {
     /// A plan for one goal alone, or none if it should stay for a cut.
     fn plan_split(&self, node: &Node, blame: &[Blame], excess: f64) -> Option<Plan> {
         let units = &node.frame.skeleton.units;
-        let score = |unit: usize| blame[unit].actual + tune("POT", 0.1) as f32 * blame[unit].potential;
+        let score = |unit: usize| blame[unit].actual + 0.1 * blame[unit].potential;
         let unstable = (0..blame.len()).filter(|&unit| blame[unit].is_unstable);
         let (relus, curves): (Vec<_>, Vec<_>) = unstable.partition(|&unit| units[unit].curve == Curve::Relu);
         let [kinked, curved] = [&relus, &curves].map(|units| units.iter().map(|&unit| score(unit)).sum::<f32>());
@@ -180,17 +157,16 @@ impl Bounder<'_> {
             |unit: &usize| Split { unit: *unit as u32, is_on: true, scale: blame[*unit].weight.abs().max(0.1 * usual) };
         let split = (!top.is_empty()).then(|| Plan::Split(std::array::from_fn(|rank| top.get(rank).map(split))));
         let inputs = self.space.axes.len();
-        if inputs > most_cut_inputs() && !self.space.has_levels() {
-            return split
-                .filter(|_| kinked >= 0.01 * curved)
-                .or((inputs > 4 * most_cut_inputs()).then_some(Plan::Stuck));
+        if inputs > MOST_CUT_INPUTS && !self.space.has_levels() {
+            return split.filter(|_| kinked >= 0.01 * curved).or((inputs > 4 * MOST_CUT_INPUTS).then_some(Plan::Stuck));
         }
 
         // On a lattice or a line, cuts alone come to an end.
         let needs_splits = inputs > 1 && !self.space.has_levels();
-        // Splits are far cheaper than cuts, but each removes the looseness of one unit alone.
-        let worth = ((units.len() as f64).log2() * tune("TOPK", 1.0) - tune("TOP0", 3.0)).max(1.0);
-        let count = (worth * if node.splits.is_empty() { 1.0 } else { tune("STAY", 2.5) }) as usize;
+        // Splits are far cheaper than cuts, but each removes the looseness of one unit alone. They
+        // take over once a few would do: more where cuts cost more, or where they have begun.
+        let worth = ((units.len() as f64).log2() - 3.0).max(1.0);
+        let count = (worth * if node.splits.is_empty() { 1.0 } else { 2.5 }) as usize;
         let actual = |unit: usize| blame[unit].actual;
         let is_near = excess < heaviest(&relus, count, actual).into_iter().map(actual).sum::<f32>().into();
         split.filter(|_| kinked >= curved && needs_splits && (is_few || is_near))
@@ -233,16 +209,14 @@ impl Bounder<'_> {
                 .for_each(|(slice, along)| *slice += f64::from(weight) * along.abs() / squares.sqrt());
         }
         for (index, (slice, slab)) in slices.iter_mut().zip(directions).enumerate() {
-            // A slice wins about half the cosine of a unit's angle to it, less as its slab narrows.
+            // A slice gains with the cosine of each unit's angle to it, and less as its slab narrows.
             let spans = || slab.direction.iter().zip(&widths).map(|(along, width)| along.abs() * width);
             let share = node.extent(index).width() / spans().sum::<f64>();
-            *slice *= tune("SLICE", 0.5) * share / spans().map(|span| span * span).sum::<f64>().sqrt();
+            *slice *= share / spans().map(|span| span * span).sum::<f64>().sqrt();
         }
         let slice = top_class(slices.iter().copied());
         for (axis, score) in scores.iter_mut().enumerate() {
-            *score += tune("SLOPE", 0.1)
-                * widths[axis]
-                * answers.iter().map(|answer| answer.plane.slopes[axis].abs()).sum::<f64>();
+            *score += 0.1 * widths[axis] * answers.iter().map(|answer| answer.plane.slopes[axis].abs()).sum::<f64>();
             if !self.space.can_halve(axis, node.part[axis]) {
                 *score = f64::NEG_INFINITY;
             }

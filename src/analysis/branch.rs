@@ -14,7 +14,7 @@ use super::{
     node::{Node, Open, Plan},
     search::Search,
 };
-use crate::domain::{Effort, Halt, tune};
+use crate::domain::{Effort, Halt};
 use crate::eval::top_class;
 use crate::numeric::LANES;
 
@@ -137,7 +137,7 @@ impl Search<'_, '_, '_> {
     /// Expands each node, and bounds its children.
     fn refine(&self, nodes: &[Node], slack: f64) -> Result<Vec<Bounded>, Halt> {
         let (space, budget) = (self.job.space, self.job.budget.less(self.frontier.bytes()));
-        let effort = Effort { steps: Some(tune("FSTEPS", 2.0) as usize), most_units: usize::MAX, ..self.effort() };
+        let effort = Effort { steps: Some(2), most_units: usize::MAX, ..self.effort() };
         let levels: Vec<_> = self.job.ends().map(|end| self.level(Goal::End(end), slack)).collect();
         let level = |goal: Goal| if let Goal::End(End(end)) = goal { levels[end] } else { MARGIN_LEVEL };
         let bounder = Bounder { space, level: &level, budget };

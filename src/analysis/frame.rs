@@ -128,11 +128,7 @@ impl Frame {
         });
         // Slabs pay only where a box has many corners, and its skeleton is costly.
         let wants_slabs = (4..=24).contains(&part.len()) && skeleton.units.len() >= 100 && !space.has_levels();
-        let principal = if wants_slabs {
-            skeleton.principal_slabs(crate::domain::tune("SLABS", 4.0) as usize).into()
-        } else {
-            Arc::default()
-        };
+        let principal = if wants_slabs { skeleton.principal_slabs(5).into() } else { Arc::default() };
         Ok((Self { skeleton, classes, logits, principal, depth: 0 }, variant_range))
     }
 

@@ -19,7 +19,7 @@ use super::{
     star::Path,
 };
 use crate::{
-    domain::{Curve, Effort, Halt, tune},
+    domain::{Curve, Effort, Halt},
     eval::top_class,
     numeric::{Interval, rounding::add_up},
 };
@@ -132,13 +132,15 @@ impl Search<'_, '_, '_> {
     pub fn effort(&self) -> Effort {
         const MULTIPLY_ADDS_A_SECOND: f64 = 2e10;
         let inputs = self.job.space.axes.len();
+        // Past these counts, two halves of the tile cost less than the whole.
         let most_units = match inputs {
-            ..=1 => tune("CAP1", 200.0) as usize,
-            2..=4 => tune("CAP4", 3000.0) as usize,
+            ..=1 => 200,
+            2..=4 => 3000,
             5..=MOST_TILED_INPUTS => 12_000,
             _ => usize::MAX,
         };
-        let steps = if inputs > MOST_TILED_INPUTS { tune("WSTEPS", 10.0) } else { tune("TSTEPS", 6.0) } as usize;
+        // Cuts tighten every neuron again, so a region that cannot be cut needs more now.
+        let steps = if inputs > MOST_TILED_INPUTS { 12 } else { 6 };
         Effort {
             steps: Some(steps),
             work: 0.1 * MULTIPLY_ADDS_A_SECOND * self.job.settings.time.as_secs_f64().clamp(1.0, 60.0),
@@ -177,16 +179,6 @@ impl Search<'_, '_, '_> {
     fn work_on(&mut self, frame: Arc<Frame>) -> Result<bool, Halt> {
         let (space, skeleton) = (self.job.space, &frame.skeleton);
         self.job.ledger.describe(skeleton);
-        if tune("DEBUG", 0.0) > 0.0 {
-            eprintln!(
-                "frame {:.3}s units {} work {} slack {:.1e} {:?}",
-                self.job.started.elapsed().as_secs_f64(),
-                skeleton.units.len(),
-                skeleton.work(),
-                frame.slack(),
-                self.job.ledger.layers.iter().map(|l| l.unstable).collect::<Vec<_>>()
-            );
-        }
         if frame.slack() > 0.8 * self.job.settings.tolerance {
             self.job.obstacle = Some(Obstacle::Rounding);
         }

@@ -51,9 +51,12 @@ pub struct Tuning {
 }
 
 impl Tuning {
+    /// For a goal that starts from its parent's parameters.
+    pub const WARM: Self = Self { steps: 8, first_rate: 0.3, last_rate: 0.05, is_detailed: true };
+
     /// For the bounds of neurons, of which there are thousands.
     pub fn quick(steps: usize) -> Self {
-        Self { steps, first_rate: super::tune("Q0", 0.4), last_rate: super::tune("Q1", 0.15), is_detailed: false }
+        Self { steps, first_rate: 0.4, last_rate: 0.15, is_detailed: false }
     }
 
     /// For a goal that starts cold.

@@ -99,7 +99,7 @@ impl Skeleton {
         let is_loose = |candidate: &Candidate| {
             let terms = candidate.form.terms().filter(|&(symbol, _)| symbol > self.inputs());
             terms.map(|(symbol, coefficient)| coefficient.abs() * self.ranges[symbol].width()).sum::<f64>()
-                > super::tune("LOOSE", 0.03) * candidate.bounds.width()
+                > 0.03 * candidate.bounds.width()
         };
         let mut open: Vec<(usize, usize)> = (candidates.iter().enumerate())
             .filter(|(_, candidate)| candidate.bounds.is_finite() && (!self.slabs.is_empty() || is_loose(candidate)))

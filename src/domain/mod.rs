@@ -31,12 +31,3 @@ pub use grow::Effort;
 pub use pass::{Drift, Pass};
 pub use skeleton::{Skeleton, Unit};
 pub use slab::Slab;
-
-pub fn tune(name: &str, default: f64) -> f64 {
-    static VALUES: std::sync::LazyLock<Vec<(String, f64)>> = std::sync::LazyLock::new(|| {
-        std::env::vars()
-            .filter_map(|(key, value)| Some((key.strip_prefix("T_")?.into(), value.parse().ok()?)))
-            .collect()
-    });
-    VALUES.iter().find(|(key, _)| key == name).map_or(default, |(_, value)| *value)
-}

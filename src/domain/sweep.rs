@@ -8,6 +8,9 @@
 use super::{Blame, Curve, Query, Skeleton, Split, Unit, skeleton::Block};
 use crate::numeric::{Interval, LANES, Lanes, Wide, vectorised};
 
+/// How far one step moves an input across half its range.
+const LEAN: f64 = 0.3;
+
 /// A ReLU's argument range in each lane.
 #[derive(Clone, Copy)]
 struct Sides {
@@ -255,15 +258,15 @@ vectorised! {
     /// Follows the relaxed optimum forward, which gives the gradient, and takes one step at this
     /// `rate`. The means move by `blend`.
     pub(super) fn sweep_forward(batch: &mut Batch, step: usize, rate: f64, blend: f64) {
-        let (skeleton, memory) = (batch.skeleton, (1.0 / (step + 1) as f64).max(super::tune("VAR", 0.1)));
-        let (eta, kappa) = (super::tune("ETA", 0.3), super::tune("KAPPA", 0.3));
+        let (skeleton, memory) = (batch.skeleton, (1.0 / (step + 1) as f64).max(0.1));
+
         batch.values[0] = [1.0; LANES];
         for &input in &batch.inputs {
             // Jumping from corner to corner would make the gradient noisy, so the point only leans.
             let (leaning, [low, high]) = (&mut batch.leanings[input], batch.boxes[input]);
             let pull = leaning.normalise(Wide(batch.weights[1 + input]), memory);
-            leaning.value = (leaning.value + pull * eta).max(-1.0).min(1.0);
-            batch.values[1 + input] = ((low + high + (high - low) * (leaning.value + pull * kappa).max(-1.0).min(1.0)) * 0.5).0;
+            leaning.value = (leaning.value + pull * LEAN).max(-1.0).min(1.0);
+            batch.values[1 + input] = ((low + high + (high - low) * (leaning.value + pull * LEAN).max(-1.0).min(1.0)) * 0.5).0;
         }
         for (slab, &multiplier) in skeleton.slabs.iter().zip(&batch.slab_multipliers) {
             slab.attract(multiplier, &mut batch.values[1..=skeleton.inputs()], &batch.boxes);
