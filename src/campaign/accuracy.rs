@@ -9,7 +9,7 @@ use rayon::prelude::*;
 use super::{ModelEntry, Plan};
 use crate::{
     dataset::{Dataset, Normalisation, seeded_sample},
-    eval::{Trace, top_class},
+    eval::{Trace, on_device, top_class},
     graph::Graph,
     import::Model,
     text,
@@ -100,8 +100,10 @@ impl<'a> Sample<'a> {
     }
 
     fn outputs_of(&self, graph: &Graph, input: impl Fn(usize) -> Vec<f32> + Sync) -> Vec<Vec<f64>> {
-        graph.prepare();
-        self.images.par_iter().map(|&image| Trace::new(graph, &input(image)).output().to_vec()).collect()
+        on_device(graph, self.images.len(), |position| input(self.images[position])).unwrap_or_else(|| {
+            graph.prepare();
+            self.images.par_iter().map(|&image| Trace::new(graph, &input(image)).output().to_vec()).collect()
+        })
     }
 
     /// The class that a model gives each image.

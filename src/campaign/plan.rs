@@ -1,6 +1,6 @@
 //! A campaign with its models and images in memory.
 
-use std::{collections::HashSet, iter};
+use std::{collections::HashSet, iter, sync::Arc};
 
 use anyhow::{Context, Result};
 use rayon::prelude::*;
@@ -11,6 +11,7 @@ use crate::{
     dataset::{Dataset, Normalisation},
     graph::Shape,
     import::{self, Engine, Model, ModelSpec},
+    numeric::device::Device,
     text,
 };
 
@@ -89,6 +90,11 @@ impl Plan {
             self.check_accuracy(&name, entry, model)
         };
         try_each(self.models(), verify).map(drop)
+    }
+
+    /// Lets large work on every model go to `device`.
+    pub fn place_on(&self, device: &Arc<Device>) {
+        self.models().for_each(|(.., model)| model.graph.place_on(device));
     }
 
     /// The original and then each variant, with how messages name it.

@@ -10,6 +10,7 @@ use crate::{
     campaign::{Accuracy, Plan, Sample},
     graph::{Activation, Graph, Op, Window},
     import::Model,
+    numeric::device,
     present, text,
 };
 
@@ -20,17 +21,26 @@ pub struct Args {
     /// How many images the accuracy and agreement are measured on
     #[arg(long, default_value = "200", value_name = "N")]
     sample: std::num::NonZeroUsize,
+    /// Where the models run on those images
+    #[arg(long, value_enum, default_value_t)]
+    device: device::Choice,
 }
 
 impl Args {
     pub fn run(self, out: &mut dyn Write) -> Result<Status> {
-        let plan = Plan::load(self.campaign.read()?)?;
+        let campaign = self.campaign.read()?;
+        let device = device::select(self.device, campaign.search.memory)?;
+        let plan = Plan::load(campaign)?;
+        device.iter().for_each(|device| plan.place_on(device));
         let variants = plan.variants.iter().map(|variant| (&*variant.label, &variant.model));
         let models: Vec<(&str, &Model)> = iter::once(("original", &plan.original)).chain(variants).collect();
         print_layers(out, &models)?;
         plan.verify()?;
         print_models(out, &plan, &models, self.sample.get())?;
         print_jobs(out, &plan)?;
+        if let Some(warning) = device.and_then(|device| device.warning()) {
+            writeln!(out, "{warning}")?;
+        }
         Ok(Status::Success)
     }
 }

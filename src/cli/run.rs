@@ -55,14 +55,17 @@ impl Args {
         let campaign = self.campaign.read()?;
         let shard =
             self.shard.map_or_else(|| Shard::of_slurm_array(|name| env::var(name).ok()), |shard| Ok(Some(shard)))?;
-        let device = device::select(self.device)?;
+        let device = device::select(self.device, campaign.search.memory)?;
         let cores = || thread::available_parallelism().map_or(1, usize::from);
         let threads = self.threads.map_or_else(cores, |threads| threads.get().into());
         let pool = Arc::new(runner::thread_pool(threads)?);
         let Some(plan) = load(campaign, &pool, &control)? else { return Ok(Status::Interrupted) };
+        device.iter().for_each(|device| plan.place_on(device));
 
+        let processors = device.as_ref().map_or("CPU".into(), ToString::to_string);
         let shard_note = shard.map(|shard| format!(", shard {shard}")).unwrap_or_default();
-        let title = format!("{}{shard_note}, on {} ({device})", plan.campaign.name, text::counted(threads, "thread"));
+        let title =
+            format!("{}{shard_note}, on {} ({processors})", plan.campaign.name, text::counted(threads, "thread"));
         let deadline = self.until.into_iter().chain(self.within).min();
         let options = Options { pool, shard, deadline, control: control.clone() };
         let mut events = runtime.block_on(runner::start(plan.clone(), options))?;
@@ -86,6 +89,9 @@ impl Args {
             // The audit matters more than its lines, so it goes on if they cannot be written.
             let _ = plain.show(&event, out);
             if let Event::Ended(ending) = event {
+                if let Some(warning) = device.and_then(|device| device.warning()) {
+                    let _ = writeln!(out, "{warning}");
+                }
                 return match ending {
                     Ending::Complete | Ending::Deadline => {
                         Ok(Tally::overall(&Tally::of_variants(plain.snapshot())).into())

@@ -10,6 +10,7 @@ mod curve;
 mod form;
 mod grow;
 pub mod interval;
+mod offload;
 mod pass;
 mod patch;
 mod pool;

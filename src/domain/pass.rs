@@ -167,7 +167,14 @@ impl<'a> Walk<'a> {
             }
             Op::Conv(conv) => {
                 let load;
-                (field, load) = patch::convolve(&conv.filter, shapes, field, &self.skeleton.ranges, self.budget())?;
+                (field, load) = patch::convolve(
+                    &conv.filter,
+                    node.placement(),
+                    shapes,
+                    field,
+                    &self.skeleton.ranges,
+                    self.budget(),
+                )?;
                 if conv.scale.factor.iter().any(|&factor| factor != 1.0) {
                     field.iter_mut().flatten().for_each(|patch| patch.scale(&conv.scale.factor));
                 }

@@ -7,9 +7,10 @@ use rayon::prelude::*;
 use super::{
     Budget, Form, Halt,
     form::{places, union},
+    offload::Offload,
 };
 use crate::{
-    graph::{Filter, Shape, Window},
+    graph::{Filter, Placement, Shape, Window},
     numeric::{
         Interval,
         rounding::{gamma, inflate, sum_by},
@@ -236,10 +237,10 @@ pub(super) fn gather(
 }
 
 /// A patch without its channels and symbols that are all zero.
-struct Packed {
-    symbols: Vec<u32>,
-    channels: Vec<u32>,
-    coefficients: Vec<f64>,
+pub(super) struct Packed {
+    pub symbols: Vec<u32>,
+    pub channels: Vec<u32>,
+    pub coefficients: Vec<f64>,
     squared_reach: f64,
 }
 
@@ -258,6 +259,13 @@ impl Packed {
     }
 }
 
+/// One output pixel of a convolution.
+pub(super) struct Target<'a> {
+    /// For each kernel position: the input pixel there, if it has a patch.
+    pub sources: Vec<Option<(usize, &'a Packed)>>,
+    pub patch: Patch,
+}
+
 /// What a convolution's rounding error depends on.
 pub(super) struct Load {
     /// The most channels that one input pixel brought.
@@ -268,6 +276,7 @@ pub(super) struct Load {
 
 pub(super) fn convolve(
     filter: &Filter<f32>,
+    placement: Option<&Placement>,
     shapes: [Shape; 2],
     field: Field,
     ranges: &[Interval],
@@ -280,31 +289,38 @@ pub(super) fn convolve(
     let mut numbers: usize = packed.iter().flatten().map(|packed| packed.coefficients.len()).sum();
     let (mut squares, mut work, mut outs) = (0.0, 0, Vec::with_capacity(pixels.len()));
     for &pixel in &pixels {
-        let mut taps = vec![None; window.taps()];
-        window.reads(input, output, pixel).for_each(|(tap, source)| taps[tap] = packed[source].as_ref());
-        squares += taps.iter().flatten().map(|source| source.squared_reach).sum::<f64>();
-        work += taps.iter().flatten().map(|source| source.coefficients.len() * filter.width()).sum::<usize>();
-        let symbols = union(taps.iter().flatten().map(|source| &source.symbols[..]));
+        let mut sources = vec![None; window.taps()];
+        window.reads(input, output, pixel).for_each(|(tap, at)| sources[tap] = Some(at).zip(packed[at].as_ref()));
+        let present = || sources.iter().flatten().map(|&(_, source)| source);
+        squares += present().map(|source| source.squared_reach).sum::<f64>();
+        work += present().map(|source| source.coefficients.len() * filter.width()).sum::<usize>();
+        let symbols = union(present().map(|source| &source.symbols[..]));
         numbers += symbols.len() * filter.outputs;
         budget.check_numbers(numbers)?;
-        outs.push((taps, Patch::zeros(symbols, filter.outputs)));
+        outs.push(Target { sources, patch: Patch::zeros(symbols, filter.outputs) });
     }
+    let rest = match placement {
+        Some(placement) => {
+            Offload { placement, filter, sources: &packed }.fill(&mut outs, work, budget.less(8 * numbers))?
+        }
+        None => &mut outs,
+    };
     // One kernel position at a time, so that its weights stay in cache across the pixels.
     for tap in 0..window.taps() {
-        let add_tap = |(taps, out): &mut (Vec<Option<&Packed>>, Patch)| {
-            if let Some(source) = taps[tap] {
+        let add_tap = |Target { sources, patch: out }: &mut Target| {
+            if let Some((_, source)) = sources[tap] {
                 let targets: Vec<_> = places(&source.symbols, &out.symbols).collect();
                 filter.add_product(tap, &source.channels, &source.coefficients, &targets, &mut out.coefficients);
             }
         };
         if work / window.taps() < 1 << 22 {
-            outs.iter_mut().for_each(add_tap);
+            rest.iter_mut().for_each(add_tap);
         } else {
-            outs.par_iter_mut().try_for_each(|out| budget.check_time().map(|()| add_tap(out)))?;
+            rest.par_iter_mut().try_for_each(|out| budget.check_time().map(|()| add_tap(out)))?;
         }
     }
     let mut out = vec![None; output.pixels()];
-    pixels.into_iter().zip(outs).for_each(|(pixel, (_, patch))| out[pixel] = Some(patch));
+    pixels.into_iter().zip(outs).for_each(|(pixel, target)| out[pixel] = Some(target.patch));
     let depth = packed.iter().flatten().map(|packed| packed.channels.len()).max().unwrap_or(0);
     Ok((out, Load { depth, reach: inflate(squares.sqrt()) }))
 }

@@ -38,7 +38,7 @@ impl Walk<'_> {
         self.budget().check_numbers(conv.filter.weights.len())?;
         let real = real_twin(conv);
         let (mut field, load) =
-            patch::convolve(&real.filter, shapes, input.field, &self.skeleton.ranges, self.budget())?;
+            patch::convolve(&real.filter, node.placement(), shapes, input.field, &self.skeleton.ranges, self.budget())?;
         let steepest = real.scale.largest_factor();
         let window_norm =
             steepest * inflate(sum_by(&real.filter.map(f64::from).weights, |weight| weight * weight).sqrt());

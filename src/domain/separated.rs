@@ -72,8 +72,8 @@ fn apply(node: &Node, shape: Shape, mut inputs: Vec<Band>, ranges: &[Interval], 
     let band = inputs.swap_remove(0);
     Ok(match &node.op {
         Op::Conv(conv) => {
-            let mean = patch::convolve(&conv.filter, shapes, band.mean, ranges, budget)?.0;
-            let half = patch::convolve(&conv.filter.map(f32::abs), shapes, band.half, ranges, budget)?.0;
+            let mean = patch::convolve(&conv.filter, node.placement(), shapes, band.mean, ranges, budget)?.0;
+            let half = patch::convolve(&conv.filter.map(f32::abs), None, shapes, band.half, ranges, budget)?.0;
             Band { mean, half }.filled(channels).scaled(&conv.scale)
         }
         Op::Scale(scale) => band.scaled(scale),

@@ -1,16 +1,16 @@
 //! Runs a graph on one input, with a bound on the rounding error of the result.
 
+mod batch;
 mod conv;
 mod float;
 mod gradient;
 mod integer;
-mod single;
 mod trace;
 
+pub use batch::{on_device, single_precision};
 pub use float::softmax;
 pub use gradient::gradient;
 pub use integer::{SAFE_CODE, hot_pairs};
-pub use single::single_precision;
 pub use trace::{Precision, Trace};
 
 /// The index of the largest value. A tie goes to the lower index.

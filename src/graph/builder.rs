@@ -47,7 +47,8 @@ impl Builder {
         ensure!(len <= LARGEST_LAYER, "it holds {len} values, and the limit for a layer is {LARGEST_LAYER}");
         self.values += len;
         ensure!(self.values <= LARGEST_GRAPH, "the layers hold more than the limit of {LARGEST_GRAPH} values");
-        self.nodes.push(Node { name: name.into(), op, inputs: inputs.into(), shape, gains: Default::default() });
+        let (gains, placement) = Default::default();
+        self.nodes.push(Node { name: name.into(), op, inputs: inputs.into(), shape, gains, placement });
         Ok(self.nodes.len() - 1)
     }
 

@@ -9,13 +9,17 @@ mod builder;
 mod gain;
 mod integer;
 mod linear;
+mod placement;
 mod shape;
+
+use std::sync::OnceLock;
 
 pub use activation::Activation;
 pub use builder::Builder;
 pub use gain::Gain;
 pub use integer::{CodeTable, IntConv, IntPool, Pairing, PoolRule, Quantizer, Requantize, Rounding};
 pub use linear::{Conv, Filter, Scale};
+pub use placement::Placement;
 pub use shape::{Shape, Window};
 
 /// The position of a node in [`Graph::nodes`].
@@ -73,6 +77,7 @@ pub struct Node {
     pub inputs: Vec<NodeId>,
     pub shape: Shape,
     gains: gain::Cache,
+    placement: OnceLock<Placement>,
 }
 
 /// Nodes in the order of evaluation: the input first, and last the output, which is a vector.

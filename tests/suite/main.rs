@@ -6,6 +6,7 @@ mod campaigns;
 mod commands;
 mod dashboard;
 mod database;
+mod device;
 mod images;
 mod models;
 mod reports;
