@@ -62,7 +62,7 @@ const PAPER: [(Method, Option<[f64; 2]>); 5] = [
 fn bounds(family: &Family, method: Method, radius: f64, images: usize, paper: Option<f64>) -> Case {
     let campaign = Campaign { method, radius, ..Campaign::new(family, family.variants[0].name, Image, images) };
     let name = format!("bounds/{}/{method}/{radius}", family.name);
-    Case { name, work: Work::Bounds(paper), campaign: campaign.within(1.0) }
+    Case { name, work: Work::Bounds(paper), campaign }
 }
 
 /// One free value at a tight tolerance, and a single point, whose gap is the rounding slack alone.
@@ -89,8 +89,10 @@ pub fn generated(families: &Generated) -> Vec<Case> {
     for family in [&families.dense_3x50, &families.dense_4x1024, &families.residual, &families.depthwise] {
         cases.push(Case::run(Campaign::new(family, "pruned", Value(CENTRE), 200).within(2.0)));
     }
-    for (column, family, images) in [(0, &families.dense_3x50, 500), (1, &families.dense_4x1024, 5)] {
-        cases.extend(PAPER.map(|(method, paper)| bounds(family, method, 0.01, images, paper.map(|ms| ms[column]))));
+    let (small, large) = (&families.dense_3x50, &families.dense_4x1024);
+    // At 0.01, most neurons of the large random network can take either sign.
+    for (column, family, radius, images) in [(0, small, 0.01, 200), (1, large, 0.001, 5), (1, large, 0.01, 5)] {
+        cases.extend(PAPER.map(|(method, paper)| bounds(family, method, radius, images, paper.map(|ms| ms[column]))));
     }
     cases
 }
@@ -127,7 +129,7 @@ pub fn trained(families: &Trained) -> Vec<Case> {
     for radius in [0.01, 0.05] {
         cases.extend(PAPER.map(|(method, paper)| bounds(&families.mnist, method, radius, 100, paper.map(|ms| ms[0]))));
         let best = bounds(&families.mnist, Method::Auto, radius, 100, None);
-        cases.push(Case { name: format!("{LONG}{}", best.name), ..best });
+        cases.push(Case { name: format!("{LONG}{}", best.name), campaign: best.campaign.within(1.0), ..best });
     }
     cases
 }

@@ -23,8 +23,8 @@ pub fn is_at_hand(python: &Path) -> bool {
 /// Writes the campaign's variant.
 pub fn prune(python: &Path, Campaign { family, .. }: &Campaign) -> Result<()> {
     let files = [&family.original, &family.variants[0].file];
-    let status = Command::new(python).args([SCRIPT, "prune"]).args(files).status()?;
-    ensure!(status.success(), "pruning ended with {status}");
+    let finished = Command::new(python).args([SCRIPT, "prune"]).args(files).output()?;
+    ensure!(finished.status.success(), "cannot prune: {}", String::from_utf8_lossy(&finished.stderr));
     Ok(())
 }
 
