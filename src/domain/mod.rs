@@ -6,6 +6,7 @@
 mod backward;
 mod bend;
 mod budget;
+mod convolve;
 mod curve;
 mod form;
 mod grow;

@@ -10,8 +10,8 @@ use candle_core::Tensor;
 
 use super::{
     Budget, Halt,
+    convolve::{Packed, Target},
     form::places,
-    patch::{Packed, Target},
 };
 use crate::graph::{Filter, Placement};
 
@@ -134,7 +134,10 @@ mod tests {
     use rand_chacha::ChaCha8Rng;
 
     use super::{
-        super::patch::{Field, Patch, convolve},
+        super::{
+            convolve::{Aids, convolve},
+            patch::{Field, Patch},
+        },
         *,
     };
     use crate::{
@@ -176,7 +179,15 @@ mod tests {
         }
         let (field, ranges) = (sparse_field(&mut random), [Interval::new(-1.0, 1.0); SYMBOLS as usize]);
         let [(plain, _), (placed, load)] = [None, node.placement()].map(|placement| {
-            convolve(&conv.filter, placement, [INPUT, node.shape], field.clone(), &ranges, Budget::UNLIMITED).unwrap()
+            convolve(
+                &conv.filter,
+                Aids { placement, screen: None },
+                [INPUT, node.shape],
+                field.clone(),
+                &ranges,
+                Budget::UNLIMITED,
+            )
+            .unwrap()
         });
         let mut squares = 0.0;
         for (plain, placed) in plain.iter().zip(&placed) {

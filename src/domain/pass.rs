@@ -6,6 +6,7 @@
 
 use super::{
     Budget, Curve, Effort, Form, Halt, Skeleton,
+    convolve::{Aids, Screen, convolve},
     patch::{self, Field, Patch, numbers_in},
     radii::Radii,
     twin::Matcher,
@@ -141,6 +142,16 @@ impl<'a> Walk<'a> {
         (bounds, squares)
     }
 
+    /// A screen for a convolution whose only reader clips it from below.
+    fn screen(&self, id: NodeId) -> Option<Screen<'a>> {
+        let (trace, graph) = (self.pass.trace, self.pass.trace.graph());
+        let mut readers = graph.nodes()[id..].iter().filter(|node| node.inputs.contains(&id));
+        let (Op::Activation(Activation::Clip { low, .. }), None) = (&readers.next()?.op, readers.next()) else {
+            return None;
+        };
+        Some(Screen { base: trace.values(id), floor: *low, filter_norm: graph.gain(&graph.nodes()[id]).filter_norm })
+    }
+
     /// `error` is the rounding error that the node's input carries.
     fn apply(&mut self, id: NodeId, input: Layer, second: Option<Field>, error: f64) -> Result<Layer, Halt> {
         let graph = self.pass.trace.graph();
@@ -167,9 +178,9 @@ impl<'a> Walk<'a> {
             }
             Op::Conv(conv) => {
                 let load;
-                (field, load) = patch::convolve(
+                (field, load) = convolve(
                     &conv.filter,
-                    node.placement(),
+                    Aids { placement: node.placement(), screen: self.screen(id) },
                     shapes,
                     field,
                     &self.skeleton.ranges,

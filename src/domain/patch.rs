@@ -2,18 +2,15 @@
 //!
 //! A pixel lists only the symbols that reach it, and a pixel that none reaches has no patch.
 
-use rayon::prelude::*;
-
 use super::{
     Budget, Form, Halt,
     form::{places, union},
-    offload::Offload,
 };
 use crate::{
-    graph::{Filter, Placement, Shape, Window},
+    graph::{Filter, Shape, Window},
     numeric::{
         Interval,
-        rounding::{gamma, inflate, sum_by},
+        rounding::{gamma, sum_by},
         vectorised,
     },
 };
@@ -234,93 +231,4 @@ pub(super) fn gather(
         Ok((!origins.is_empty()).then_some(out))
     };
     sources.chunks(output.channels).map(pixel).collect()
-}
-
-/// A patch without its channels and symbols that are all zero.
-pub(super) struct Packed {
-    pub symbols: Vec<u32>,
-    pub channels: Vec<u32>,
-    pub coefficients: Vec<f64>,
-    squared_reach: f64,
-}
-
-impl Packed {
-    fn new(patch: &Patch, ranges: &[Interval]) -> Self {
-        let (spread, width) = (patch.spread(ranges), patch.channels());
-        let channels: Vec<u32> = (0..width as u32).filter(|&channel| spread.reach[channel as usize] != 0.0).collect();
-        let (mut symbols, mut coefficients) = (Vec::new(), Vec::with_capacity(patch.symbols.len() * channels.len()));
-        for (&symbol, row) in patch.symbols.iter().zip(patch.coefficients.chunks(width)) {
-            if row.iter().any(|&coefficient| coefficient != 0.0) {
-                symbols.push(symbol);
-                coefficients.extend(channels.iter().map(|&channel| row[channel as usize]));
-            }
-        }
-        Self { symbols, channels, coefficients, squared_reach: spread.squared_reach() }
-    }
-}
-
-/// One output pixel of a convolution.
-pub(super) struct Target<'a> {
-    /// For each kernel position: the input pixel there, if it has a patch.
-    pub sources: Vec<Option<(usize, &'a Packed)>>,
-    pub patch: Patch,
-}
-
-/// What a convolution's rounding error depends on.
-pub(super) struct Load {
-    /// The most channels that one input pixel brought.
-    pub depth: usize,
-    /// Bounds the Euclidean length of the magnitudes in all windows together.
-    pub reach: f64,
-}
-
-pub(super) fn convolve(
-    filter: &Filter<f32>,
-    placement: Option<&Placement>,
-    shapes: [Shape; 2],
-    field: Field,
-    ranges: &[Interval],
-    budget: Budget,
-) -> Result<(Field, Load), Halt> {
-    let ([input, output], window) = (shapes, filter.window);
-    budget.check_numbers(2 * numbers_in(&field))?;
-    let pixels = readers(window, shapes, &field);
-    let packed: Vec<_> = field.into_iter().map(|patch| Some(Packed::new(&patch?, ranges))).collect();
-    let mut numbers: usize = packed.iter().flatten().map(|packed| packed.coefficients.len()).sum();
-    let (mut squares, mut work, mut outs) = (0.0, 0, Vec::with_capacity(pixels.len()));
-    for &pixel in &pixels {
-        let mut sources = vec![None; window.taps()];
-        window.reads(input, output, pixel).for_each(|(tap, at)| sources[tap] = Some(at).zip(packed[at].as_ref()));
-        let present = || sources.iter().flatten().map(|&(_, source)| source);
-        squares += present().map(|source| source.squared_reach).sum::<f64>();
-        work += present().map(|source| source.coefficients.len() * filter.width()).sum::<usize>();
-        let symbols = union(present().map(|source| &source.symbols[..]));
-        numbers += symbols.len() * filter.outputs;
-        budget.check_numbers(numbers)?;
-        outs.push(Target { sources, patch: Patch::zeros(symbols, filter.outputs) });
-    }
-    let rest = match placement {
-        Some(placement) => {
-            Offload { placement, filter, sources: &packed }.fill(&mut outs, work, budget.less(8 * numbers))?
-        }
-        None => &mut outs,
-    };
-    // One kernel position at a time, so that its weights stay in cache across the pixels.
-    for tap in 0..window.taps() {
-        let add_tap = |Target { sources, patch: out }: &mut Target| {
-            if let Some((_, source)) = sources[tap] {
-                let targets: Vec<_> = places(&source.symbols, &out.symbols).collect();
-                filter.add_product(tap, &source.channels, &source.coefficients, &targets, &mut out.coefficients);
-            }
-        };
-        if work / window.taps() < 1 << 22 {
-            rest.iter_mut().for_each(add_tap);
-        } else {
-            rest.par_iter_mut().try_for_each(|out| budget.check_time().map(|()| add_tap(out)))?;
-        }
-    }
-    let mut out = vec![None; output.pixels()];
-    pixels.into_iter().zip(outs).for_each(|(pixel, target)| out[pixel] = Some(target.patch));
-    let depth = packed.iter().flatten().map(|packed| packed.channels.len()).max().unwrap_or(0);
-    Ok((out, Load { depth, reach: inflate(squares.sqrt()) }))
 }

@@ -5,9 +5,9 @@
 use super::{
     Curve, Halt,
     bend::Site,
+    convolve::{Aids, convolve},
     interval::Saturation,
     pass::{Layer, Walk},
-    patch,
 };
 use crate::{
     graph::{Activation, Conv, IntConv, NodeId, Quantizer, Rounding, Scale},
@@ -37,8 +37,14 @@ impl Walk<'_> {
 
         self.budget().check_numbers(conv.filter.weights.len())?;
         let real = real_twin(conv);
-        let (mut field, load) =
-            patch::convolve(&real.filter, node.placement(), shapes, input.field, &self.skeleton.ranges, self.budget())?;
+        let (mut field, load) = convolve(
+            &real.filter,
+            Aids { placement: node.placement(), screen: None },
+            shapes,
+            input.field,
+            &self.skeleton.ranges,
+            self.budget(),
+        )?;
         let steepest = real.scale.largest_factor();
         let window_norm =
             steepest * inflate(sum_by(&real.filter.map(f64::from).weights, |weight| weight * weight).sqrt());

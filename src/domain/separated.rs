@@ -4,7 +4,9 @@
 //! Before each operator, the half distance grows by all that the operator can round away.
 
 use super::{
-    Budget, Curve, Form, Halt, Skeleton, interval,
+    Budget, Curve, Form, Halt, Skeleton,
+    convolve::{Aids, convolve},
+    interval,
     patch::{self, Field, Patch, numbers_in},
 };
 use crate::{
@@ -72,8 +74,16 @@ fn apply(node: &Node, shape: Shape, mut inputs: Vec<Band>, ranges: &[Interval], 
     let band = inputs.swap_remove(0);
     Ok(match &node.op {
         Op::Conv(conv) => {
-            let mean = patch::convolve(&conv.filter, node.placement(), shapes, band.mean, ranges, budget)?.0;
-            let half = patch::convolve(&conv.filter.map(f32::abs), None, shapes, band.half, ranges, budget)?.0;
+            let mean = convolve(
+                &conv.filter,
+                Aids { placement: node.placement(), screen: None },
+                shapes,
+                band.mean,
+                ranges,
+                budget,
+            )?
+            .0;
+            let half = convolve(&conv.filter.map(f32::abs), Aids::default(), shapes, band.half, ranges, budget)?.0;
             Band { mean, half }.filled(channels).scaled(&conv.scale)
         }
         Op::Scale(scale) => band.scaled(scale),

@@ -15,6 +15,8 @@ pub struct Gain {
     pub lipschitz: f64,
     /// For a convolution, bounds `‖|W|x‖ / ‖x‖` over the values `x` of one window.
     pub window_norm: f64,
+    /// The same for any one output channel.
+    pub filter_norm: f64,
 }
 
 pub(super) type Cache = OnceLock<Gain>;
@@ -60,17 +62,26 @@ fn compute(node: &Node, input: Shape) -> Gain {
         Op::Dequantize(quantizer) => 1.02 * f64::from(quantizer.scale),
         Op::Quantize(_) | Op::IntConv(_) | Op::IntPool(_) | Op::Table(_) => f64::INFINITY,
     };
-    Gain { lipschitz: inflate(lipschitz), window_norm: 0.0 }
+    Gain { lipschitz: inflate(lipschitz), window_norm: 0.0, filter_norm: 0.0 }
 }
 
 /// Groups act on their own channels, so the largest of them decides.
 fn conv_gain(conv: &Conv, input: Shape, output: Shape) -> Gain {
     let (window, overlap) = (conv.filter.window, (conv.filter.window.overlap(output) as f64).sqrt());
-    let mut gain = Gain { lipschitz: 0.0, window_norm: 0.0 };
+    let mut gain = Gain { lipschitz: 0.0, window_norm: 0.0, filter_norm: 0.0 };
     for group in 0..conv.filter.groups {
         let taps = scaled_taps(conv, group);
         let (count, rows, columns) = taps.dim();
         let stacked = taps.view().into_shape_with_order((count * rows, columns)).expect("the taps are contiguous");
+        let mut squares = vec![0.0; columns];
+        for row in stacked.rows() {
+            squares
+                .iter_mut()
+                .zip(row.as_slice().expect("the taps are contiguous"))
+                .for_each(|(sum, &weight)| *sum += f64::from(weight).powi(2));
+        }
+        gain.filter_norm =
+            squares.into_iter().fold(gain.filter_norm, |largest, sum| inflate(sum.sqrt() + 1e-30).max(largest));
         let wide = if columns <= count * rows { stacked.reversed_axes() } else { stacked };
         let matrix = Matrix { entries: wide.to_owned(), is_complex: false };
         // Covers rounding the scaled weights to `f32`, and summing them with rounded phases.

@@ -7,6 +7,8 @@ use std::cell::Cell;
 
 use multiversion::target::match_target;
 
+use super::Columns;
+
 /// Compiles a function for each vector instruction set, and picks one at run time.
 macro_rules! vectorised {
     ($function:item) => {
@@ -74,7 +76,7 @@ impl<T: Copy + Into<f64>> Product<'_, T> {
                 let left = &self.left[band * BAND * self.left_steps.0 + first * self.left_steps.1..];
                 add_product(
                     &Product { left, targets, right: Rows { chosen, ..self.right }, ..*self },
-                    next,
+                    (Rows { chosen: next, ..self.right }, 1),
                     out,
                     stride,
                 );
@@ -82,6 +84,27 @@ impl<T: Copy + Into<f64>> Product<'_, T> {
         }
     }
 }
+
+impl Product<'_, f32> {
+    /// The product on these columns of `right` alone, side by side at the start of each row of `out`.
+    pub fn add_columns_to(&self, columns: &Columns, out: &mut [f64], stride: usize) {
+        const RUN: usize = 2 * STREAMED_ROWS;
+        count(self.targets.len() * self.right.chosen.len() * columns.width());
+        let (mut packed, places): (_, [u32; RUN]) =
+            (vec![0.0; RUN * columns.stride()], std::array::from_fn(|place| place as u32));
+        for first in (0..self.right.chosen.len()).step_by(RUN) {
+            let (chosen, next) = self.right.chosen[first..].split_at(RUN.min(self.right.chosen.len() - first));
+            columns.pack(Rows { chosen, ..self.right }, &mut packed);
+            let right = Rows { data: &packed, stride: columns.stride(), chosen: &places[..chosen.len()] };
+            let product =
+                Product { left: &self.left[first * self.left_steps.1..], right, width: columns.width(), ..*self };
+            add_product(&product, (Rows { chosen: next, ..self.right }, 2), out, stride);
+        }
+    }
+}
+
+/// The rows that the next product will read, and how many of their columns stand for one of ours.
+type Next<'a, T> = (Rows<'a, T>, usize);
 
 /// Asks for `count` values from `first` on to be brought into cache. They need not exist.
 #[inline(always)]
@@ -97,8 +120,8 @@ fn prefetch<T>(data: &[T], first: usize, count: usize) {
 }
 
 vectorised! {
-    /// `next` has the rows that the next call will choose.
-    fn add_product<T: Copy + Into<f64>>(product: &Product<T>, next: &[u32], out: &mut [f64], stride: usize) {
+
+    fn add_product<T: Copy + Into<f64>>(product: &Product<T>, next: Next<T>, out: &mut [f64], stride: usize) {
         let mut work = Work { product, next, out, stride };
         // Each tile fills the vector registers: fewer rows leave room for more columns.
         match_target! {
@@ -111,7 +134,7 @@ vectorised! {
 
 struct Work<'a, T> {
     product: &'a Product<'a, T>,
-    next: &'a [u32],
+    next: Next<'a, T>,
     out: &'a mut [f64],
     stride: usize,
 }
@@ -128,7 +151,7 @@ impl<T: Copy + Into<f64>> Work<'_, T> {
         if VECTORS > 2 {
             column = self.panels::<2, LANES, FUSED>(column);
         }
-        column = self.panels::<1, 4, FUSED>(column);
+        column = self.panels::<1, LANES, FUSED>(column);
         self.panels::<1, 1, FUSED>(column);
     }
 
@@ -163,12 +186,17 @@ impl<T: Copy + Into<f64>> Work<'_, T> {
         column: usize,
     ) {
         let Product { left, left_steps: (row_step, depth_step), right, targets, .. } = *self.product;
-        let (left, next) = (&left[row * row_step..], if row == 0 { self.next } else { &[] });
+        let (left, (next, spread)) = (&left[row * row_step..], self.next);
+        let coming = if row == 0 { next.chosen } else { &[] };
         assert!((ROWS - 1) * row_step + (right.chosen.len() - 1) * depth_step < left.len());
         let mut sums = [[[0.0; LANES]; VECTORS]; ROWS];
         for (depth, &chosen) in right.chosen.iter().enumerate() {
-            if let Some(&next) = next.get(depth) {
-                prefetch(right.data, next as usize * right.stride + column, VECTORS * LANES);
+            if let Some(&coming) = coming.get(depth) {
+                let first = coming as usize * next.stride + column * spread;
+                prefetch(next.data, first, VECTORS * LANES);
+                if spread > 1 {
+                    prefetch(next.data, first + VECTORS * LANES, VECTORS * LANES);
+                }
             }
             let entries = &right.data[chosen as usize * right.stride + column..][..VECTORS * LANES];
             let mut vectors = [[0.0; LANES]; VECTORS];
@@ -236,9 +264,12 @@ mod tests {
     #[test]
     fn every_tiling_matches_the_plain_sum() {
         let mut random = ChaCha8Rng::seed_from_u64(1);
-        for _ in 0..60 {
-            let (height, depth, width) =
-                (random.random_range(1..15), random.random_range(1..60), random.random_range(1..200));
+        for round in 0..60 {
+            let (height, depth, width) = (
+                random.random_range(1..15),
+                random.random_range(1..60),
+                if round % 2 == 0 { 8 * random.random_range(1..25) } else { random.random_range(1..200) },
+            );
             let left: Vec<f64> = (0..height * depth).map(|_| random.random_range(-9..9).into()).collect();
             let right: Vec<f32> = (0..12 * width).map(|_| random.random_range(-9i8..9).into()).collect();
             let chosen: Vec<u32> = (0..depth).map(|_| random.random_range(0..12)).collect();
@@ -252,9 +283,21 @@ mod tests {
             let product = Product { left: &left, left_steps: (1, height), right, targets: &targets, width };
             let mut outs = [(); 3].map(|()| vec![1.0; height * width]);
             product.add_to(&mut outs[0], width);
-            Work { product: &product, next: &[], out: &mut outs[1], stride: width }.run::<4, 2, true>();
-            Work { product: &product, next: &[], out: &mut outs[2], stride: width }.run::<2, 2, false>();
+            Work { product: &product, next: (right, 1), out: &mut outs[1], stride: width }.run::<4, 2, true>();
+            Work { product: &product, next: (right, 1), out: &mut outs[2], stride: width }.run::<2, 2, false>();
             assert!(outs.iter().all(|out| *out == expected));
+
+            let is_chosen: Vec<bool> = (0..width).map(|_| random.random_bool(0.4)).collect();
+            if let Some(columns) = Columns::new(&is_chosen) {
+                let mut out = vec![1.0; height * width];
+                product.add_columns_to(&columns, &mut out, width);
+                out.chunks_mut(width).for_each(|row| columns.unpack(row, &mut Vec::new()));
+                let kept = expected
+                    .iter()
+                    .zip(is_chosen.iter().cycle())
+                    .map(|(&sum, &is_chosen)| if is_chosen { sum } else { 0.0 });
+                assert!(out.into_iter().eq(kept));
+            }
         }
     }
 
