@@ -3,7 +3,6 @@
 use std::{io::Write, iter};
 
 use anyhow::Result;
-use bytesize::ByteSize;
 
 use super::{CampaignArgs, Status, output};
 use crate::{
@@ -125,7 +124,7 @@ fn print_models(out: &mut dyn Write, plan: &Plan, models: &[(&str, &Model)], sam
         rows.push(vec![
             name.to_string(),
             model.arithmetic.engine().map_or("real".into(), |engine| engine.to_string()),
-            ByteSize(model.file_bytes).to_string(),
+            present::file_size(model),
             text::count(model.parameters),
             text::percent(model.zeros as f64 / model.parameters.max(1) as f64),
             matching(&classes[index], sample.labels().as_deref()),

@@ -17,6 +17,7 @@ use crate::{
     numeric::Interval,
     present,
     report::json,
+    store::Summary,
     text,
 };
 
@@ -127,12 +128,12 @@ fn print(out: &mut dyn Write, outcome: &Outcome, require: &Requirement, models: 
     writeln!(out, "original: {}\nvariant:  {}\n", models[0].arithmetic, models[1].arithmetic)?;
     let mut rows =
         vec![["output", "at the centre", "witnessed difference", "proved difference"].map(String::from).into()];
-    for (class, (witnessed, proved)) in outcome.witnessed.iter().zip(&outcome.proved).enumerate() {
+    for (class, (&witnessed, &proved)) in outcome.witnessed.iter().zip(&outcome.proved).enumerate() {
         rows.push(vec![
             class.to_string(),
             text::number(outcome.original[class]),
-            format!("{} to {}", text::number(witnessed.low), text::number(witnessed.high)),
-            format!("{} to {}", text::at_least(proved.low), text::at_most(proved.high)),
+            present::witnessed_range(witnessed),
+            present::proved_range(proved),
         ]);
     }
     output::table(out, &rows, 1)?;
@@ -144,15 +145,16 @@ fn print(out: &mut dyn Write, outcome: &Outcome, require: &Requirement, models: 
             writeln!(out, "On some input the original gives class {original} and the variant {variant}.")?;
         }
     }
+    if let Some(bound) = outcome.unchecked_bound {
+        writeln!(out, "Unchecked: {}.", present::unchecked_bound(bound))?;
+    }
+    writeln!(out, "Stopped: {}.", present::stop(&Summary::of(outcome), true))?;
     writeln!(
         out,
-        "{}: the discrepancy is at least {} and at most {} (stopped: {}, {}, {})",
+        "{}: the discrepancy is at least {} and at most {}",
         present::word(Some(outcome.verdict(require))),
         text::at_least(outcome.witnessed_discrepancy),
         text::at_most(outcome.proved_discrepancy()),
-        format!("{:?}", outcome.stopped).to_lowercase(),
-        text::counted(outcome.sets as usize, "set"),
-        text::duration(outcome.seconds),
     )?;
     Ok(())
 }

@@ -3,6 +3,7 @@
 mod bounds;
 mod check;
 mod compare;
+mod deadline;
 mod demo;
 mod init;
 mod merge;

@@ -9,11 +9,11 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use anyhow::{Context, Result, bail, ensure};
-use jiff::{Span, ZonedDateTime, civil};
+use anyhow::{Context, Result, bail};
+use jiff::ZonedDateTime;
 use rayon::ThreadPool;
 
-use super::{CampaignArgs, Status, plain::Plain};
+use super::{CampaignArgs, Status, deadline, plain::Plain};
 use crate::{
     campaign::{Campaign, Plan},
     numeric::device,
@@ -39,10 +39,10 @@ pub struct Args {
     #[arg(long, value_name = "I/N")]
     shard: Option<Shard>,
     /// End by this local time, such as 07:00. Every job gets a quick pass first
-    #[arg(long, value_name = "TIME", value_parser = |text: &str| until(text, &ZonedDateTime::now()))]
+    #[arg(long, value_name = "TIME", value_parser = |text: &str| deadline::until(text, &ZonedDateTime::now()))]
     until: Option<SystemTime>,
     /// End within this time, such as 8h or 1h30m. Every job gets a quick pass first
-    #[arg(long = "for", value_name = "DURATION", value_parser = |text: &str| after(text, &ZonedDateTime::now()))]
+    #[arg(long = "for", value_name = "DURATION", value_parser = |text: &str| deadline::after(text, &ZonedDateTime::now()))]
     within: Option<SystemTime>,
 }
 
@@ -119,64 +119,4 @@ fn load(campaign: Campaign, pool: &Arc<ThreadPool>, control: &Control) -> Result
         }
     }
     Ok(None)
-}
-
-/// The next moment at which the clock shows this time, or a whole date and time.
-fn until(text: &str, now: &ZonedDateTime) -> Result<SystemTime> {
-    let text = text.trim();
-    let time_of_day =
-        ["%H:%M", "%H:%M:%S", "%I:%M%p", "%I%p"].iter().find_map(|form| civil::Time::strptime(form, text).ok());
-    let moment = match (time_of_day, text.parse::<jiff::Timestamp>()) {
-        (Some(time), _) => {
-            let today = now.with().time(time).build()?;
-            if today > *now { today } else { now.tomorrow()?.with().time(time).build()? }.timestamp()
-        }
-        (None, Ok(moment)) => moment,
-        (None, Err(_)) => {
-            let moment = text.parse::<civil::DateTime>().ok().context("write a time as 07:00 or 2030-01-31T07:00")?;
-            moment.to_zoned_datetime(now.time_zone().clone())?.timestamp()
-        }
-    };
-    ensure!(moment > now.timestamp(), "that time has passed");
-    Ok(moment.try_into()?)
-}
-
-fn after(text: &str, now: &ZonedDateTime) -> Result<SystemTime> {
-    let span = text.trim().parse::<Span>().ok().context("write a duration with its unit, such as 8h, 1h30m or 45s")?;
-    ensure!(span.is_positive(), "the duration must be more than 0");
-    Ok(now.checked_add(span)?.timestamp().try_into()?)
-}
-
-#[cfg(test)]
-mod tests {
-    use jiff::tz::TimeZone;
-
-    use super::*;
-
-    /// 22:00 on the night when the clocks go forward.
-    fn evening() -> ZonedDateTime {
-        let zone = TimeZone::posix("CET-1CEST,M3.5.0,M10.5.0/3").unwrap();
-        civil::date(2030, 3, 30).at(22, 0, 0, 0).to_zoned_datetime(zone).unwrap()
-    }
-
-    fn minutes_to(deadline: Result<SystemTime>) -> Option<u64> {
-        Some(deadline.ok()?.duration_since(evening().timestamp().try_into().unwrap()).unwrap().as_secs() / 60)
-    }
-
-    #[test]
-    fn a_time_of_day_is_its_next_occurrence() {
-        let minutes = |text| minutes_to(until(text, &evening()));
-        for text in ["07:00", "7:00", "07:00:00", "7am", "2030-03-31T07:00", "2030-03-31 07:00", "2030-03-31T05:00Z"] {
-            assert_eq!(minutes(text), Some(8 * 60), "{text}");
-        }
-        assert_eq!(minutes("23:30"), Some(90));
-        assert_eq!(["25:00", "7", "soon", "2030-03-30T21:00"].map(minutes), [None; 4]);
-    }
-
-    #[test]
-    fn a_duration_needs_a_unit() {
-        let minutes = |text| minutes_to(after(text, &evening()));
-        assert_eq!(["8h", "1h30m", "1.5h", "90 minutes", "120s"].map(minutes), [480, 90, 90, 90, 2].map(Some));
-        assert_eq!(["8", "0s", "-1h", "long"].map(minutes), [None; 4]);
-    }
 }

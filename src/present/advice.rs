@@ -3,6 +3,7 @@
 use crate::{
     analysis::{Obstacle, Requirement, Stopped, Verdict},
     store::{Record, Summary},
+    text,
 };
 
 /// Neither part holds a user's text.
@@ -35,7 +36,13 @@ impl Advice {
     }
 }
 
-pub fn stop_reason(summary: &Summary, is_finished: bool) -> String {
+/// Why a job stopped, and after how much work.
+pub fn stop(summary: &Summary, is_finished: bool) -> String {
+    let (sets, time) = (text::counted(summary.sets as usize, "set"), text::duration(summary.seconds));
+    format!("{}, after {sets} and {time}", stop_reason(summary, is_finished))
+}
+
+fn stop_reason(summary: &Summary, is_finished: bool) -> String {
     let limit = match summary.stopped {
         _ if !is_finished => "it was cut off, or is still running",
         Stopped::Tolerance => "the ranges closed to within the tolerance",

@@ -2,11 +2,10 @@
 
 use anyhow::Result;
 
-use super::{Advice, channel_name, movement, stop_reason, threshold};
+use super::{Advice, channel_name, movement, proved_range, stop, threshold, unchecked_bound, witnessed_range};
 use crate::{
     analysis::{Agreement, LayerSets, Outcome, Verdict, Witness, explain::Explanation},
     campaign::{Extent, Job, Patch, Plan, Variant},
-    numeric::Interval,
     store::{Record, Snapshot, Summary},
     text,
 };
@@ -98,16 +97,14 @@ impl<'a> Case<'a> {
         let (Some(record), Some(summary)) = (self.record, self.summary()) else { return facts };
         let ([witnessed, proved], limit) = (self.bounds(), threshold(self.variant().require.max_discrepancy));
         facts.push(("Discrepancy", format!("{witnessed} witnessed, {proved} proved, threshold {limit}")));
-        let (sets, time) = (text::counted(summary.sets as usize, "set"), text::duration(summary.seconds));
-        facts.push(("Stopped", format!("{}, after {sets} and {time}", stop_reason(summary, record.finished))));
+        facts.push(("Stopped", stop(summary, record.finished)));
         facts.extend(self.advice().map(|advice| (Self::ADVICE, advice.remedy.into())));
         let Some(outcome) = outcome else { return facts };
         facts.push(("Witness", self.describe(&outcome.witness)));
         if outcome.original.len() > 1 {
             facts.push(("Class", self.agreement(summary, &outcome.agreement)));
         }
-        let unchecked = |bound| format!("the MILP solver's bound is {}, which is no proof", text::number(bound));
-        facts.extend(outcome.unchecked_bound.map(|bound| ("Unchecked", unchecked(bound))));
+        facts.extend(outcome.unchecked_bound.map(|bound| ("Unchecked", unchecked_bound(bound))));
         facts
     }
 
@@ -153,14 +150,12 @@ impl<'a> Case<'a> {
 
     /// The cells under [`Self::CLASS_HEADINGS`].
     pub fn class_row(&self, outcome: &Outcome, class: usize) -> [String; 5] {
-        let proved = |range: Interval| format!("{} to {}", text::at_least(range.low), text::at_most(range.high));
-        let witnessed = outcome.witnessed[class];
         [
             self.plan.class_name(class),
             text::number(outcome.original[class]),
-            proved(outcome.variant_range[class]),
-            format!("{} to {}", text::number(witnessed.low), text::number(witnessed.high)),
-            proved(outcome.proved[class]),
+            proved_range(outcome.variant_range[class]),
+            witnessed_range(outcome.witnessed[class]),
+            proved_range(outcome.proved[class]),
         ]
     }
 

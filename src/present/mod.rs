@@ -7,7 +7,9 @@ mod case;
 mod cause;
 mod standing;
 
-pub use advice::{Advice, stop_reason};
+use bytesize::ByteSize;
+
+pub use advice::{Advice, stop};
 pub use case::{Case, busiest_layers, widest_classes};
 pub use cause::causes;
 pub use standing::{Standing, worst_jobs};
@@ -16,6 +18,8 @@ use crate::{
     analysis::{Outputs, Verdict},
     campaign::{Patch, Variant},
     graph::Shape,
+    import::Model,
+    numeric::Interval,
     text,
 };
 
@@ -37,13 +41,30 @@ pub fn threshold(limit: Option<f64>) -> String {
     limit.map_or("none".into(), text::short)
 }
 
+pub fn witnessed_range(range: Interval) -> String {
+    format!("{} to {}", text::number(range.low), text::number(range.high))
+}
+
+/// Rounded outward, so that it stays true.
+pub fn proved_range(range: Interval) -> String {
+    format!("{} to {}", text::at_least(range.low), text::at_most(range.high))
+}
+
+pub fn unchecked_bound(bound: f64) -> String {
+    format!("the MILP solver's bound is {}, which is no proof", text::number(bound))
+}
+
+pub fn file_size(model: &Model) -> String {
+    ByteSize(model.file_bytes).display().si().to_string()
+}
+
 /// What a variant must meet, such as `logits within 1.5, on every image`.
 pub fn requirement(Variant { require, share, .. }: &Variant) -> String {
     let outputs = if require.outputs == Outputs::Logits { "logits" } else { "probabilities" };
-    let limit = require.max_discrepancy.map_or("any proved bound".into(), |limit| limit.to_string());
+    let limit = require.max_discrepancy.map_or("with any proved bound".into(), |limit| format!("within {limit}"));
     let class = if require.same_class { " and the same class" } else { "" };
     let images = share.map_or("every image".into(), |share| format!("{}% of the images", (100.0 * share) as f32));
-    format!("{outputs} within {limit}{class}, on {images}")
+    format!("{outputs} {limit}{class}, on {images}")
 }
 
 pub fn channel_name(channel: usize, shape: Shape) -> String {

@@ -41,6 +41,14 @@ fn compare_finds_the_exact_discrepancy_and_exits_by_the_verdict() {
 }
 
 #[test]
+fn compare_says_why_it_stopped_and_that_the_solvers_bound_is_no_proof() {
+    let scratch = linear_pair();
+    let shown = run(&scratch, &format!("{COMPARE} --method milp")).expect_status(0).stdout;
+    assert_contains(&shown, "Unchecked: the MILP solver's bound is 3.000, which is no proof.");
+    assert_contains(&shown, "Stopped: the ranges closed to within the tolerance");
+}
+
+#[test]
 fn a_closed_pipe_changes_no_exit_status() {
     let scratch = linear_pair();
     for (line, status) in [(&*format!("{COMPARE} --max-discrepancy 1"), 1), ("schema", 0), ("completions bash", 0)] {

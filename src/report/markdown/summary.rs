@@ -1,7 +1,5 @@
 //! The first screen: which variant to ship, and how all of them stand.
 
-use bytesize::ByteSize;
-
 use super::*;
 use crate::{
     campaign::Accuracy,
@@ -57,7 +55,7 @@ impl Report<'_> {
     fn model_cells(&self, model: &Model, accuracy: Accuracy) -> [String; 3] {
         let has_accuracy = accuracy.total > 0 && model.graph.output_count() > 1;
         [
-            ByteSize(model.file_bytes).display().si().to_string().replace(' ', "\u{a0}"),
+            present::file_size(model).replace(' ', "\u{a0}"),
             text::percent(sparsity(model)),
             if has_accuracy { text::percent(accuracy.share()) } else { NONE.into() },
         ]
