@@ -92,6 +92,7 @@ pub fn percent(share: f64) -> String {
 pub fn duration(seconds: f64) -> String {
     let whole = seconds.round() as u64;
     match seconds {
+        ..0.0009995 => format!("{:.0} µs", seconds * 1e6),
         ..0.00995 => format!("{:.1} ms", seconds * 1e3),
         ..0.9995 => format!("{:.0} ms", seconds * 1e3),
         ..59.95 => format!("{seconds:.1} s"),
@@ -131,6 +132,7 @@ mod tests {
     fn counts_shares_and_times_read_well() {
         assert_eq!([count(999), count(1_002_030), counted(1, "job")], ["999", "1,002,030", "1 job"]);
         assert_eq!([0.0, 0.00001, 0.99999, 1.0].map(percent), ["0%", "0.1%", "99.9%", "100%"]);
+        assert_eq!([4.2e-5, 0.0009996].map(duration), ["42 µs", "1.0 ms"]);
         assert_eq!([0.0021, 0.25, 59.99, 3725.0].map(duration), ["2.1 ms", "250 ms", "1m 00s", "1h 02m"]);
     }
 }

@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use super::{guess::Guess, race::Score};
 use crate::{
     dataset::{Dataset, Normalisation, Source},
-    import::{Engine, ModelSpec},
+    import::{self, Engine, ModelSpec},
     text,
 };
 
@@ -37,6 +37,10 @@ pub struct Draft {
 impl Draft {
     /// Paths inside `folder`, which is where the draft will be saved, are written relative to it.
     pub fn new(original: &ModelSpec, variants: &[ModelSpec], images: &Path, folder: Option<&Path>) -> Result<Self> {
+        // Trying guesses takes seconds, so a variant that cannot be read is refused first.
+        for variant in variants {
+            import::needs(&variant.file, variant.key.as_deref())?;
+        }
         let dataset = Source { shape: original.input, ..Source::at(images) }.load()?;
         let (mut dataset, mut guess) = dataset.fit(|shape| Guess::first(original, shape))?;
         dataset.fit_classes(guess.classes);

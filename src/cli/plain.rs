@@ -10,7 +10,7 @@ use bytesize::ByteSize;
 use unicode_width::UnicodeWidthStr;
 
 use crate::{
-    present::word,
+    present::{self, word},
     runner::{Counts, Ending, Event, Tally},
     store::{Live, Phase, Record, Snapshot},
     text,
@@ -113,7 +113,7 @@ impl Plain {
             text::number(live.jobs_per_second),
             left.unwrap_or_default(),
             ByteSize(live.memory),
-            in_words(&counts),
+            present::counts(counts),
         ))
     }
 
@@ -149,15 +149,7 @@ pub fn variant_lines(snapshot: &Snapshot) -> Vec<String> {
         let (padding, verdict) = (" ".repeat(width - label.width()), word(Some(tally.verdict())));
         let worst = worst
             .map(|(low, high)| format!("; worst witnessed {}, proved {}", text::at_least(low), text::at_most(high)));
-        format!("{label}{padding}  {verdict:<9}  {}{}", in_words(&tally.jobs), worst.unwrap_or_default())
+        format!("{label}{padding}  {verdict:<9}  {}{}", present::counts(tally.jobs), worst.unwrap_or_default())
     };
     labels.iter().zip(Tally::of_variants(snapshot)).zip(worst).map(line).collect()
-}
-
-fn in_words(counts: &Counts) -> String {
-    let Counts { pass, fail, undecided, error, pending } = *counts;
-    let named = [(pass, "pass"), (fail, "fail"), (undecided, "undecided"), (error, "error"), (pending, "not run")];
-    let parts =
-        named.iter().filter(|(count, _)| *count > 0).map(|&(count, name)| format!("{} {name}", text::count(count)));
-    if counts.total() == 0 { "no jobs".into() } else { parts.collect::<Vec<_>>().join(", ") }
 }

@@ -20,6 +20,7 @@ use crate::{
     graph::Shape,
     import::Model,
     numeric::Interval,
+    runner::Counts,
     text,
 };
 
@@ -35,6 +36,14 @@ pub fn word(verdict: Option<Verdict>) -> &'static str {
         Some(Verdict::Error) => "error",
         None => "not run",
     }
+}
+
+/// Such as `46 pass, 2 fail`.
+pub fn counts(mut counts: Counts) -> String {
+    let parts =
+        VERDICTS.map(|verdict| (*counts.of(verdict), word(verdict))).into_iter().filter(|&(count, _)| count > 0);
+    let parts: Vec<_> = parts.map(|(count, word)| format!("{} {word}", text::count(count))).collect();
+    if parts.is_empty() { "no jobs".into() } else { parts.join(", ") }
 }
 
 pub fn threshold(limit: Option<f64>) -> String {

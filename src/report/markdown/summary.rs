@@ -5,7 +5,6 @@ use crate::{
     campaign::Accuracy,
     import::Model,
     report::{sparsity, statistics::confidence_interval},
-    runner::Counts,
 };
 
 const NONE: &str = "–";
@@ -119,18 +118,10 @@ impl Report<'_> {
                     [share, format!("{} to {}", text::percent(interval.low), text::percent(interval.high))]
                 }
             };
-            [markdown(&variant.label), share, interval, counts(tally.jobs), present::requirement(variant)]
+            [markdown(&variant.label), share, interval, present::counts(tally.jobs), present::requirement(variant)]
         };
         table(["Variant", "Images that pass>", "95% interval>", "Jobs", "Required"], self.ranked.iter().map(row))
             + "An image passes if it passes in every region. The interval is Wilson's, and holds for new images if \
                these are a random sample of them.\n\n"
     }
-}
-
-fn counts(mut counts: Counts) -> String {
-    let part =
-        |verdict| Some(*counts.of(verdict)).filter(|&count| count > 0).map(|count| (count, present::word(verdict)));
-    let parts =
-        present::VERDICTS.into_iter().filter_map(part).map(|(count, word)| format!("{} {word}", text::count(count)));
-    parts.collect::<Vec<_>>().join(", ")
 }
