@@ -100,6 +100,7 @@ pub fn generated(families: &Generated) -> Vec<Case> {
 pub fn trained(families: &Trained) -> Vec<Case> {
     let vgg = |variants, region, images| Campaign::new(&families.vgg16, variants, region, images);
     let star = Campaign { method: Method::Star, memory: "1 GiB", ..vgg("pruned", Image, 1).within(10.0) };
+    let hard = Campaign { tolerance: 2e-3, ..vgg("pruned", Patch, 1).within(20.0) };
     let mut everything = vgg("qat+pruned+ptq", Value(CORNER), 10_000);
     everything.family.images.first = 0;
     let mut cases = vec![
@@ -114,8 +115,8 @@ pub fn trained(families: &Trained) -> Vec<Case> {
         Case::run(vgg("qat", Patch, 2).within(3.0)),
         Case::run(vgg("qat+pruned", Image, 1).within(3.0)),
         Case::new("star", Work::Run, star),
-        Case::new("threads", Work::Threads, vgg("qat+pruned", Value(CORNER), 300)),
-        Case::new("threads", Work::Threads, vgg("pruned", Patch, 1).within(20.0)),
+        Case::new("threads", Work::Threads, vgg("qat+pruned", Value(CORNER), 150)),
+        Case::new("threads", Work::Threads, hard),
         Case::new("long", Work::Resume, everything),
         Case::new("long", Work::Run, vgg("qat", PatchLevels, 2)),
     ];

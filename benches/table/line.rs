@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use auditor::text;
+use auditor::text::{self, duration};
 use bytesize::ByteSize;
 
 use crate::process::Usage;
@@ -35,11 +35,6 @@ impl Line {
         self.notes.push(note);
         self
     }
-}
-
-/// Like [`text::duration`], down to microseconds.
-pub fn duration(seconds: f64) -> String {
-    if seconds < 0.9995e-3 { format!("{:.0} µs", seconds * 1e6) } else { text::duration(seconds) }
 }
 
 impl fmt::Display for Line {

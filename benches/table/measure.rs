@@ -13,7 +13,7 @@ use auditor::{
     campaign::Plan,
     present,
     store::{self, Reader, Record, Summary},
-    text,
+    text::{self, duration},
 };
 use bytesize::ByteSize;
 use serde::Deserialize;
@@ -22,7 +22,7 @@ use crate::{
     arithmetic::{self, Question},
     campaign::{self, Campaign},
     cases::{Case, Work},
-    line::{Jobs, Line, duration},
+    line::{Jobs, Line},
     peer,
     process::timed,
 };
@@ -101,9 +101,9 @@ impl Trial<'_> {
         Plan::load(auditor::campaign::Campaign::read(&self.file)?)
     }
 
-    /// Adds the share of the peak, from a repeat of the row's first tenth, or of its first second.
+    /// Adds the share of the peak, from a repeat of the row's start.
     fn with_share(&self, line: Line, question: Question, threads: usize) -> Result<Line> {
-        let time = Duration::from_secs_f64((line.usage.wall / 10.0).max(1.0));
+        let time = Duration::from_secs_f64((line.usage.wall / 4.0).clamp(0.5, 2.0));
         Ok(Line { share: Some(arithmetic::rate(&self.plan()?, question, threads, time)? / self.bench.peak), ..line })
     }
 
@@ -119,12 +119,17 @@ impl Trial<'_> {
         self.with_share(Line { jobs, notes, ..Line::new(self.name, usage) }, Question::Discrepancy, threads)
     }
 
+    /// A single job is compared by its own time, since starting up would hide much of the gain.
     fn scaling(&self) -> Result<[Line; 2]> {
-        let one = Line { name: format!("{}: one", self.name), ..self.run(1)? };
-        fs::remove_dir_all(self.output())?;
-        let two = Line { name: format!("{}: two", self.name), ..self.run(2)? };
-        let gain = format!("{:.2} times one thread", one.usage.wall / two.usage.wall);
-        Ok([one, two.noting(gain)])
+        let run = |threads| -> Result<(Line, f64)> {
+            let line =
+                Line { name: format!("{}: {}", self.name, text::counted(threads, "thread")), ..self.run(threads)? };
+            let seconds = if let [job] = summaries(&self.output())?[..] { job.seconds } else { line.usage.wall };
+            fs::remove_dir_all(self.output())?;
+            Ok((line, seconds))
+        };
+        let ((one, slow), (two, fast)) = (run(1)?, run(2)?);
+        Ok([one, two.noting(format!("{:.2} times as fast", slow / fast))])
     }
 
     fn step(&self, step: &str, command: &Command) -> Result<Line> {
