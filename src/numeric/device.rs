@@ -9,6 +9,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
+use candle_core::{DType, Tensor};
 use clap::ValueEnum;
 
 /// The CPU does about this many multiply-adds while one number crosses the bus.
@@ -51,8 +52,15 @@ fn open_gpu() -> Result<candle_core::Device> {
         "the rounding bounds need true f64 arithmetic: unset CUBLAS_EMULATE_DOUBLE_PRECISION"
     );
     // By default each thread would have its own stream, yet share cuBLAS's workspace with the rest.
-    let opened = candle_core::Device::new_cuda_with_stream(0);
+    let opened = candle_core::Device::new_cuda_with_stream(0).and_then(warm_up);
     opened.map_err(|error| anyhow!("no CUDA GPU could be opened: {}", cause(&error)))
+}
+
+/// The driver compiles candle's kernels at their first use on a machine, which takes seconds.
+fn warm_up(backend: candle_core::Device) -> candle_core::Result<candle_core::Device> {
+    let one = Tensor::new(&[[1f32]], &backend)?.to_dtype(DType::F64)?;
+    (one.index_select(&Tensor::new(&[0u32], &backend)?, 0)?.matmul(&one)? + &one)?.to_vec2::<f64>()?;
+    Ok(backend)
 }
 
 /// An error without the backtrace that candle may add.
