@@ -176,6 +176,7 @@ fn tangents(job: &mut Job) -> Result<Vec<Tangent>, Halt> {
 /// Runs until the time is up, or the job has failed and may stop.
 pub(super) fn run(search: &mut Search, grid: &Grid) -> Result<(), Halt> {
     let (space, budget, compared) = (search.job.space, search.job.budget, search.job.compared());
+    budget.check_numbers(search.job.classes() * grid.axes.len() * (2 + 2 * CHAINS))?;
     let free = (0..grid.axes.len()).filter(|&axis| grid.axes[axis].len() > 1).collect();
     let lattice = Lattice { grid, space, compared, tangents: tangents(search.job)?, free };
     let stepped: Vec<_> = SIGNS

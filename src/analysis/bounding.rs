@@ -168,7 +168,9 @@ impl Bounder<'_> {
         let worth = ((units.len() as f64).log2() - 3.0).max(1.0);
         let count = (worth * if node.splits.is_empty() { 1.0 } else { 2.5 }) as usize;
         let actual = |unit: usize| blame[unit].actual;
-        let is_near = excess < heaviest(&relus, count, actual).into_iter().map(actual).sum::<f32>().into();
+        let heavy: f32 = heaviest(&relus, count, actual).into_iter().map(actual).sum();
+        // A few units can also hold nearly all of it, as those of a narrow spike do.
+        let is_near = excess < heavy.into() || heavy > 0.8 * relus.iter().copied().map(actual).sum::<f32>();
         split.filter(|_| kinked >= curved && needs_splits && (is_few || is_near))
     }
 

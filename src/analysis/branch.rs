@@ -9,8 +9,9 @@ use rayon::prelude::*;
 
 use super::{
     bounding::{Bounded, Bounder},
-    findings::{End, Sample},
+    findings::{End, Findings, Sample},
     frame::{Frame, Goal, holds},
+    hunt,
     node::{Node, Open, Plan},
     search::Search,
 };
@@ -33,6 +34,10 @@ impl Search<'_, '_, '_> {
 
     /// Empties the frontier, or returns false if the job has failed and may stop.
     pub fn branch_and_bound(&mut self, root: &Arc<Frame>) -> Result<bool, Halt> {
+        let is_real = !self.job.probes.iter().any(|probe| probe.is_stepped());
+        // The best points that recent rounds suggested, whether or not they beat the witnesses.
+        let blank = Findings::new(&self.job.findings.points[0], self.job.classes());
+        let (mut recent, mut next_polish) = (blank.clone(), 2);
         for round in 0.. {
             if self.frontier.is_empty() {
                 break;
@@ -46,12 +51,23 @@ impl Search<'_, '_, '_> {
             match self.refine(&nodes, root.slack()) {
                 Ok(batches) => {
                     nodes.iter().for_each(|node| self.job.ledger.close(node.origin));
+                    batches
+                        .iter()
+                        .flat_map(|batch| &batch.samples)
+                        .for_each(|sample| recent.offer(&sample.point, &sample.differences));
                     self.take_in(batches);
                 }
                 Err(halt) => {
                     nodes.into_iter().for_each(|node| self.frontier.push(node));
                     return Err(halt);
                 }
+            }
+            if round == next_polish && is_real {
+                let is_open = |end: &End| self.frontier.top(end.0) > f64::NEG_INFINITY;
+                let starts: Vec<_> =
+                    self.job.ends().filter(is_open).map(|end| (Goal::End(end), recent.points[end.0].clone())).collect();
+                hunt::polish(self.job, root, &starts)?;
+                (recent, next_polish) = (blank.clone(), round + 4 + round / 4);
             }
         }
         Ok(true)
@@ -117,7 +133,8 @@ impl Search<'_, '_, '_> {
         let floors: Vec<_> =
             findings.values.iter().map(|&value| if favours_largest { largest } else { value }).collect();
         let (mut nodes, mut weight) = (Vec::new(), 0);
-        while weight < 4 * LANES {
+        let mut room = self.job.budget.less(self.frontier.bytes()).memory;
+        while weight < 4 * LANES && (room > 0 || nodes.is_empty()) {
             let best = top_class((0..ends).map(|end| self.frontier.top(end) - floors[end].max(f64::MIN)));
             let order = if round.is_multiple_of(2) { [ends, best] } else { [best, ends] };
             let Some(mut node) = order.into_iter().chain(0..ends).find_map(|queue| self.frontier.pop(queue)) else {
@@ -125,7 +142,11 @@ impl Search<'_, '_, '_> {
             };
             if self.keep_open_goals(&mut node) {
                 weight += match node.plan {
-                    Plan::Refit | Plan::Cut(_) | Plan::Slice(_) => LANES / 2,
+                    Plan::Refit | Plan::Cut(_) | Plan::Slice(_) => {
+                        // This leaves room for the two halves of one more like it.
+                        room = room.saturating_sub(4 * 8 * node.frame.skeleton.restriction_size());
+                        LANES / 2
+                    }
                     _ => 2 * node.goals.len(),
                 };
                 nodes.push(node);

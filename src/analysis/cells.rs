@@ -38,10 +38,12 @@ type Runner<'a> = Vec<(usize, Probe<'a>)>;
 impl<'a> Search<'_, '_, 'a> {
     /// A plane above each goal over the whole frame.
     pub fn root_planes(&self, frame: &Frame, goals: &[Goal]) -> Vec<Plane> {
-        let steps = if frame.skeleton.inputs() > 1 { 15 } else { 0 };
+        let (steps, budget) = (if frame.skeleton.inputs() > 1 { 15 } else { 0 }, self.job.budget);
         let planes = goals.par_chunks(LANES).with_min_len(100_000 / (steps * frame.skeleton.work() + 1)).flat_map_iter(
             |goals| {
                 let objectives: Vec<_> = goals.iter().map(|&goal| frame.objective(goal)).collect();
+                // Once the time is up, one sweep still gives a true plane.
+                let steps = if budget.check_time().is_ok() { steps } else { 0 };
                 let queries: Vec<_> = objectives.iter().map(|(form, sign)| Query::new(form, *sign)).collect();
                 frame.skeleton.maximise(&queries, Tuning::thorough(steps)).into_iter().map(|answer| answer.plane)
             },
@@ -114,7 +116,10 @@ impl<'a> Search<'_, '_, 'a> {
                 .zip(variant_range.unwrap_or_default())
                 .for_each(|(coarse, range)| *coarse = coarse.meet(range));
         }
-        self.position.ceiling = Some(ceiling);
+        // A pass that was cut short is tried again on resuming.
+        if self.job.budget.check_time().is_ok() {
+            self.position.ceiling = Some(ceiling);
+        }
     }
 
     /// Runs the next batch of cells, a stretch of it on each thread.

@@ -11,7 +11,7 @@ use super::{
     probe::SIGNS,
 };
 use crate::{
-    domain::{Drift, Effort, Form, Halt, Pass, Query, Skeleton, Slab, Tuning},
+    domain::{Budget, Drift, Effort, Form, Halt, Pass, Query, Skeleton, Slab},
     eval::top_class,
     numeric::{Interval, LANES, Lanes},
 };
@@ -120,7 +120,8 @@ impl Frame {
             Form::combine(&terms, &skeleton.ranges)
         };
         skeleton.outputs = (0..classes).map(difference).collect();
-        let variant_range = outputs[job.probes.len() - 1].as_ref().map(|forms| ranges(&skeleton, forms, effort));
+        let variant_range =
+            outputs[job.probes.len() - 1].as_ref().map(|forms| ranges(&skeleton, forms, effort, budget));
         let logits = logits.map(|forms| {
             let start = skeleton.outputs.len();
             skeleton.outputs.extend(forms.filter(|_| job.settings.require.same_class)?);
@@ -203,13 +204,10 @@ pub(super) fn corner(part: &[Interval], slopes: &[f64]) -> impl Iterator<Item = 
     part.iter().zip(slopes).map(|(range, &slope)| if slope > 0.0 { range.high } else { range.low })
 }
 
-fn ranges(skeleton: &Skeleton, forms: &[Form], effort: Effort) -> Vec<Interval> {
-    let Some(steps) = effort.steps else { return forms.iter().map(|form| form.range(&skeleton.ranges)).collect() };
+fn ranges(skeleton: &Skeleton, forms: &[Form], effort: Effort, budget: Budget) -> Vec<Interval> {
     let queries: Vec<_> = forms.iter().flat_map(|form| SIGNS.map(|sign| Query::new(form, sign))).collect();
-    let tops: Vec<_> = queries
-        .chunks(LANES)
-        .flat_map(|queries| skeleton.maximise(queries, Tuning::quick(steps)))
-        .map(|answer| answer.plane.top)
-        .collect();
-    ranges_of(&tops)
+    match effort.steps.and_then(|steps| skeleton.tops(&queries, steps, budget).ok()) {
+        Some(tops) => ranges_of(&tops),
+        None => forms.iter().map(|form| form.range(&skeleton.ranges)).collect(),
+    }
 }

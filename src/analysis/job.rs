@@ -168,9 +168,14 @@ impl<'j, 'a> Job<'j, 'a> {
     /// Keeps what the models' own readings at a point show.
     pub fn record(&mut self, point: &Point, readings: &[Reading]) {
         let differences = differences(readings);
-        self.findings.offer(point, &differences);
         let largest = differences.iter().fold(0.0f64, |largest, difference| difference.abs().max(largest));
         let error: f64 = readings.iter().map(|reading| reading.error).sum();
+        // A code in doubt can put an output a whole step from any value that it really takes.
+        let is_doubtful =
+            error > self.settings.tolerance.max(1e-3) && self.probes.iter().any(|probe| probe.graph().has_quantizers());
+        if !is_doubtful || self.findings.largest() == f64::NEG_INFINITY {
+            self.findings.offer(point, &differences);
+        }
         let lost = if error == 0.0 && readings.len() == 1 { 0.0 } else { error + gamma(2) * (largest + error) };
         let proved = add_down(largest, -lost);
         if proved > self.replayed.1 {

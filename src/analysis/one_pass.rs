@@ -10,7 +10,7 @@ use super::{
     relaxation::{Relaxation, inputs_at, objective},
 };
 use crate::{
-    domain::{Effort, Form, Halt, Query, Skeleton, Tuning, interval, separated},
+    domain::{Effort, Form, Halt, Query, Skeleton, interval, separated},
     lp::Solver,
     numeric::Interval,
 };
@@ -115,7 +115,8 @@ fn by_program(job: &mut Job, shared: &mut Shared) -> Result<Bounds, Halt> {
     )?;
     let (skeleton, space, budget) = (&frame.skeleton, job.space, job.budget);
     let bounds = bound_goals(job, &frame, |form, sign| {
-        skeleton.maximise(&[Query::new(form, sign)], Tuning::thorough(40))[0].plane.top
+        let tops = skeleton.tops(&[Query::new(form, sign)], 20, budget);
+        tops.map_or_else(|_| form.range(&skeleton.ranges).times(sign).high, |tops| tops[0])
     });
     let relaxation = Relaxation::new(skeleton, &space.whole, &[], true);
     _ = hunt::climb(job, &frame, &job.ends().map(Goal::End).collect::<Vec<_>>());

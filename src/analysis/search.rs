@@ -112,6 +112,8 @@ impl Search<'_, '_, '_> {
                     self.position.tiles.pop();
                     if halt == Halt::Unsupported || !self.halve(&tile) {
                         self.give_up(self.job.coarse_ends(|_| true));
+                        // That bound holds for the whole region, and no other tile can lower it.
+                        self.position.tiles.clear();
                         given_up = Err(halt);
                     }
                 }

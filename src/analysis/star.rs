@@ -3,7 +3,10 @@
 //! The skeleton has already taken both networks' stable neurons through their layers. Here each
 //! remaining unit gets its phase, which makes its symbol a linear form in the inputs alone.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use super::{
     findings::Point,
@@ -199,7 +202,9 @@ impl Search<'_, '_, '_> {
                 self.job.ledger.close(origin);
                 points.extend(self.settle_star(&star, part, cell).into_iter().map(|point| (point, cell.cloned())));
             }
-            if points.len() >= LANES || stack.is_empty() || !star.polytope.rows.is_empty() {
+            // A checkpoint must not pass a set whose points are still untried.
+            let may_save = Instant::now() >= self.next_save || self.job.budget.check_time().is_err();
+            if points.len() >= LANES || stack.is_empty() || !star.polytope.rows.is_empty() || may_save {
                 frame.sample(points.drain(..)).into_iter().for_each(|sample| self.job.offer(sample));
             }
             let Some(Pending { z, unit, depth, constraints, line, known }) = stack.pop() else { break };
@@ -211,7 +216,7 @@ impl Search<'_, '_, '_> {
             if self.job.has_failed_early() {
                 return Ok(());
             }
-            if resumed.is_empty() {
+            if resumed.is_empty() && points.is_empty() {
                 self.tick()?;
             }
             star.rows.truncate(unit * star.columns.len());

@@ -97,8 +97,8 @@ impl Skeleton {
         let share = gamma(self.ranges.len() + 16);
         let floors: Vec<_> =
             queries.iter().map(|query| query.form.slop + share * query.form.size(&self.ranges)).collect();
-        for step in 0..=tuning.steps {
-            let (total, error) = sweep_back(&mut batch, share);
+        let prove = |batch: &mut Batch, answers: &mut [Answer]| {
+            let (total, error) = sweep_back(batch, share);
             for (lane, Answer { plane, .. }) in answers.iter_mut().enumerate() {
                 let top = add_up(total.0[lane], inflate(error.0[lane] + floors[lane]));
                 if top < plane.top {
@@ -110,6 +110,9 @@ impl Skeleton {
                         .for_each(|(slope, weights)| *slope = weights[lane]);
                 }
             }
+        };
+        for step in 0..=tuning.steps {
+            prove(&mut batch, &mut answers);
             if step == tuning.steps
                 || answers.iter().zip(queries).all(|(answer, query)| answer.plane.top <= query.enough)
             {
@@ -125,6 +128,11 @@ impl Skeleton {
                 blend,
             );
             mean_point.iter_mut().zip(&batch.values[1..]).for_each(|(mean, &value)| mean.approach(Wide(value), blend));
+        }
+        if !tuning.is_detailed && tuning.steps > 2 {
+            // Under large weights, steps never land exactly on the slopes that intervals use.
+            batch.flatten();
+            prove(&mut batch, &mut answers);
         }
         for (lane, answer) in answers.iter_mut().enumerate().filter(|_| tuning.is_detailed) {
             if answer.plane.top > queries[lane].enough {

@@ -135,7 +135,9 @@ impl Walk<'_> {
             }
             lines.push((fates, spread.reach));
         }
-        if candidates.len() / 4 > self.pass.effort.most_units {
+        if candidates.iter().filter(|candidate| candidate.curve.is_piecewise()).count() / 4
+            > self.pass.effort.most_units
+        {
             return Err(Halt::Crowded);
         }
         self.matcher.iter_mut().for_each(|matcher| matcher.propose(self.skeleton, &mut candidates));

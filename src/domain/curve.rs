@@ -45,6 +45,11 @@ impl Curve {
         }
     }
 
+    /// Whether a small enough box can make it a line.
+    pub fn is_piecewise(self) -> bool {
+        matches!(self, Self::Relu | Self::Round { .. })
+    }
+
     /// The slope and intercept, if the curve is exactly a line over `z`.
     #[inline]
     pub fn as_line(self, z: Interval) -> Option<(f64, f64)> {

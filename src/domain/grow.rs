@@ -18,6 +18,7 @@ pub struct Effort {
     pub steps: Option<usize>,
     /// The most multiply-adds to spend on one layer. Large layers get fewer steps.
     pub work: f64,
+    /// Counts only the units that a smaller box could do without.
     pub most_units: usize,
 }
 
@@ -86,7 +87,7 @@ impl Skeleton {
             self.ranges.push(curve.residual(slope, bounds));
             kept.push(form);
         }
-        if self.units.len() > effort.most_units {
+        if self.units.iter().filter(|unit| unit.curve.is_piecewise()).nth(effort.most_units).is_some() {
             return Err(Halt::Crowded);
         }
         self.store(&kept);
@@ -121,8 +122,12 @@ impl Skeleton {
 
     /// A bound on each query, found on all threads.
     pub fn tops(&self, queries: &[Query], steps: usize, budget: Budget) -> Result<Vec<f64>, Halt> {
-        budget.check_numbers(12 * LANES * self.ranges.len() * rayon::current_num_threads().min(queries.len()))?;
-        let batches = queries.par_chunks(LANES).with_min_len(100_000 / (self.work() + 1000)).map(|queries| {
+        let numbers = 8 * LANES * self.ranges.len();
+        budget.check_numbers(if queries.is_empty() { 0 } else { numbers })?;
+        // Neither more batches at once than fit the memory, nor threads for very little work.
+        let at_once = (budget.memory / (8 * numbers)).max(1);
+        let shortest = (queries.len().div_ceil(LANES) / at_once).max(100_000 / (self.work() + 1000));
+        let batches = queries.par_chunks(LANES).with_min_len(shortest).map(|queries| {
             budget.check_time()?;
             Ok(self.maximise(queries, Tuning::quick(steps)))
         });

@@ -48,6 +48,11 @@ impl Substitution {
 }
 
 impl Skeleton {
+    /// Bounds the numbers that [`Self::restrict`] holds. It leaves room for a second one beside it.
+    pub fn restriction_size(&self) -> usize {
+        self.ranges.len().pow(2) + self.work()
+    }
+
     /// The slabs lie within any that this skeleton has. Also gives the new index of each unit that remains one.
     pub fn restrict(
         &self,
@@ -57,7 +62,7 @@ impl Skeleton {
         budget: Budget,
     ) -> Result<(Self, Vec<Option<usize>>), Halt> {
         let (stride, share) = (self.ranges.len(), gamma(self.ranges.len() + 8));
-        budget.check_numbers(stride * stride + self.work())?;
+        budget.check_numbers(2 * self.restriction_size())?;
         let mut child =
             Self { layers: self.layers.clone(), slabs: slabs.into(), ..Self::new(self.centre.clone(), part.into()) };
         let mut substitution = Substitution {

@@ -15,7 +15,7 @@ impl Skeleton {
             let excess = Form::combine(&[(1.0, logit), (-1.0, &total)], &self.ranges);
             let fate = self.apply(Curve::Softplus, &[excess], Interval::ALL, effort, budget)?.remove(0);
             let (slope, symbol) = (fate.0, &fate.1);
-            total = Form::combine(&[(1.0, &total), (-slope, &total), (slope, logit), (1.0, symbol)], &self.ranges);
+            total = Form::combine(&[(1.0 - slope, &total), (slope, logit), (1.0, symbol)], &self.ranges);
         }
         let logs: Vec<_> =
             logits.iter().map(|logit| Form::combine(&[(1.0, logit), (-1.0, &total)], &self.ranges)).collect();

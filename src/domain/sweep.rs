@@ -170,6 +170,11 @@ impl<'a> Batch<'a> {
         }
     }
 
+    /// Bounds every ReLU below by zero, as interval arithmetic does.
+    pub fn flatten(&mut self) {
+        self.parameters.iter_mut().for_each(|parameter| parameter.value = Wide::default());
+    }
+
     pub fn parameters(&self, lane: usize) -> Vec<f32> {
         self.parameters.iter().map(|parameter| parameter.value.0[lane] as f32).collect()
     }

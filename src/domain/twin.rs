@@ -13,6 +13,9 @@ use super::{
 };
 use crate::numeric::{Interval, LANES, Lanes, rounding::inflate};
 
+/// Past this many in one layer, matching would cost more than pairs could save.
+const MOST_COMPARISONS: usize = 50_000_000;
+
 /// Proposes a partner for each candidate, among the units that a skeleton had at the start.
 pub(super) struct Matcher {
     probes: Evaluation,
@@ -34,6 +37,9 @@ impl Matcher {
     }
 
     pub fn propose(&mut self, skeleton: &Skeleton, candidates: &mut [Candidate]) {
+        if candidates.len() * self.lengths.len() > MOST_COMPARISONS {
+            return;
+        }
         // With few inputs, unrelated neurons look alike by chance.
         let angle: f64 = if skeleton.inputs() < 8 { 1e-3 } else { 0.15 };
         skeleton.extend(&mut self.probes);
