@@ -105,7 +105,7 @@ impl Bounder<'_> {
                     .map(|point| (point, node.cell.clone())),
             );
             open.warm = std::mem::take(&mut answer.parameters).into();
-            match self.plan_split(&node, &answer.blame, open.bound - (self.level)(open.goal)) {
+            match self.plan_split(&node, &answer.blame, answer.plane.top + offset - (self.level)(open.goal)) {
                 Some(plan) => parted.push(node.with(vec![open], plan)),
                 None => (staying.push(open), staying_answers.push(answer)).0,
             }
@@ -155,7 +155,11 @@ impl Bounder<'_> {
         let top = heaviest(&relus, if is_few { 1 } else { 3 }, score);
         let split =
             |unit: &usize| Split { unit: *unit as u32, is_on: true, scale: blame[*unit].weight.abs().max(0.1 * usual) };
-        let split = (!top.is_empty()).then(|| Plan::Split(std::array::from_fn(|rank| top.get(rank).map(split))));
+        let split = (!top.is_empty()).then(|| {
+            Plan::Split(std::array::from_fn(|rank| {
+                top.get(rank).filter(|&&unit| rank == 0 || score(unit) >= 0.02 * score(top[0])).map(split)
+            }))
+        });
         let inputs = self.space.axes.len();
         if inputs > MOST_CUT_INPUTS && !self.space.has_levels() {
             return split.filter(|_| kinked >= 0.01 * curved).or((inputs > 4 * MOST_CUT_INPUTS).then_some(Plan::Stuck));
@@ -257,5 +261,9 @@ fn has_few_relus(skeleton: &Skeleton, blame: &[Blame]) -> bool {
 /// matters once the relaxations left cannot explain how far the bound is from its level.
 fn wants_program(node: &Node, blame: &[Blame], excess: f64) -> bool {
     let (skeleton, explained) = (&node.frame.skeleton, blame.iter().map(|blame| f64::from(blame.actual)).sum::<f64>());
-    !node.splits.is_empty() && excess > explained && skeleton.work() < 200_000 && has_few_relus(skeleton, blame)
+    let is_worth = match has_few_relus(skeleton, blame) {
+        true => excess > explained || skeleton.work() < 300,
+        false => excess > 4.0 * explained && skeleton.inputs() <= MOST_CUT_INPUTS,
+    };
+    is_worth && !node.splits.is_empty() && skeleton.work() < 200_000
 }

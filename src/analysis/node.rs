@@ -10,7 +10,7 @@ use super::{
     ledger::Origin,
 };
 use crate::{
-    domain::{Budget, Effort, Halt, Slab, Split},
+    domain::{Budget, Effort, Halt, Moved, Slab, Split},
     numeric::Interval,
 };
 
@@ -109,7 +109,7 @@ impl Node {
     pub fn expand(&self, space: &Space, depth: usize, effort: Effort, budget: Budget) -> Result<Vec<Self>, Halt> {
         Ok(match self.plan {
             Plan::Bound | Plan::Stuck => vec![self.clone()],
-            Plan::Refit => vec![self.refit(effort, budget)?],
+            Plan::Refit => self.refit(effort, budget)?.into_iter().collect(),
             Plan::Cut(axis) => {
                 let halves = space.halves(&self.part, axis).expect("a cut is planned only where there is room");
                 self.refit_each(halves.map(|half| (half.into(), self.slabs.clone())), effort, budget)?
@@ -148,18 +148,23 @@ impl Node {
         let halves = halves.map(|(part, slabs)| Self { part, slabs, ..self.clone() });
         let is_inhabited =
             |half: &Self| (0..self.frame.principal.len()).all(|direction| !half.extent(direction).is_empty());
-        halves.into_par_iter().filter(is_inhabited).map(|half| half.refit(effort, budget)).collect()
+        halves.into_par_iter().filter(is_inhabited).filter_map(|half| half.refit(effort, budget).transpose()).collect()
     }
 
-    fn refit(&self, effort: Effort, budget: Budget) -> Result<Self, Halt> {
+    /// Gives nothing if a split ReLU now stays on its other side, where the node's sibling has it.
+    fn refit(&self, effort: Effort, budget: Budget) -> Result<Option<Self>, Halt> {
         let (skeleton, moved) = self.frame.skeleton.restrict(&self.part, &self.slabs, effort, budget)?;
-        // A split on a unit that is now stable is forgotten, which only makes the set larger.
-        let splits =
-            self.splits.iter().filter_map(|split| Some(Split { unit: moved[split.unit as usize]? as u32, ..*split }));
+        if self.splits.iter().any(|split| moved[split.unit as usize] == Moved::Stable { is_on: !split.is_on }) {
+            return Ok(None);
+        }
+        let splits = self
+            .splits
+            .iter()
+            .filter_map(|split| Some(Split { unit: moved[split.unit as usize].unit()? as u32, ..*split }));
         let kept = |warm: &[f32]| {
-            warm.iter().zip(&moved).filter(|(_, moved)| moved.is_some()).map(|(&warm, _)| warm).collect()
+            warm.iter().zip(&moved).filter(|(_, moved)| moved.unit().is_some()).map(|(&warm, _)| warm).collect()
         };
-        Ok(Self {
+        Ok(Some(Self {
             goals: self.goals.iter().map(|open| Open { warm: kept(&open.warm), ..*open }).collect(),
             frame: Arc::new(self.frame.around(skeleton)),
             part: self.part.clone(),
@@ -168,6 +173,6 @@ impl Node {
             splits: splits.collect(),
             plan: Plan::Bound,
             origin: Origin::INPUT,
-        })
+        }))
     }
 }

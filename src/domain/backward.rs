@@ -97,6 +97,8 @@ impl Skeleton {
         let share = gamma(self.ranges.len() + 16);
         let floors: Vec<_> =
             queries.iter().map(|query| query.form.slop + share * query.form.size(&self.ranges)).collect();
+        let mut enough = Wide::from(f64::NEG_INFINITY);
+        queries.iter().zip(&mut enough.0).for_each(|(query, enough)| *enough = query.enough);
         let prove = |batch: &mut Batch, answers: &mut [Answer]| {
             let (total, error) = sweep_back(batch, share);
             for (lane, Answer { plane, .. }) in answers.iter_mut().enumerate() {
@@ -110,9 +112,10 @@ impl Skeleton {
                         .for_each(|(slope, weights)| *slope = weights[lane]);
                 }
             }
+            total
         };
         for step in 0..=tuning.steps {
-            prove(&mut batch, &mut answers);
+            let total = prove(&mut batch, &mut answers);
             if step == tuning.steps
                 || answers.iter().zip(queries).all(|(answer, query)| answer.plane.top <= query.enough)
             {
@@ -126,6 +129,7 @@ impl Skeleton {
                 step,
                 tuning.first_rate * (tuning.last_rate / tuning.first_rate).powf(progress),
                 blend,
+                (total - enough).abs(),
             );
             mean_point.iter_mut().zip(&batch.values[1..]).for_each(|(mean, &value)| mean.approach(Wide(value), blend));
         }

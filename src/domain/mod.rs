@@ -31,5 +31,6 @@ pub use curve::Curve;
 pub use form::{Form, Plane};
 pub use grow::Effort;
 pub use pass::{Drift, Pass};
+pub use restrict::Moved;
 pub use skeleton::{Skeleton, Unit};
 pub use slab::Slab;

@@ -8,6 +8,18 @@ use crate::numeric::{
     rounding::{gamma, inflate},
 };
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Moved {
+    Unit(usize),
+    Stable { is_on: bool },
+}
+
+impl Moved {
+    pub fn unit(self) -> Option<usize> {
+        if let Self::Unit(unit) = self { Some(unit) } else { None }
+    }
+}
+
 /// Each of the old symbols as a form in the new ones.
 struct Substitution {
     rows: Vec<f64>,
@@ -53,14 +65,14 @@ impl Skeleton {
         self.ranges.len().pow(2) + self.work()
     }
 
-    /// The slabs lie within any that this skeleton has. Also gives the new index of each unit that remains one.
+    /// The slabs lie within any that this skeleton has. Also says what became of each unit.
     pub fn restrict(
         &self,
         part: &[Interval],
         slabs: &[Slab],
         effort: Effort,
         budget: Budget,
-    ) -> Result<(Self, Vec<Option<usize>>), Halt> {
+    ) -> Result<(Self, Vec<Moved>), Halt> {
         let (stride, share) = (self.ranges.len(), gamma(self.ranges.len() + 8));
         budget.check_numbers(2 * self.restriction_size())?;
         let mut child =
@@ -73,7 +85,7 @@ impl Skeleton {
             inputs: self.inputs(),
         };
         (0..=self.inputs()).for_each(|symbol| substitution.rows[symbol * stride + symbol] = 1.0);
-        let mut moved: Vec<Option<usize>> = Vec::with_capacity(self.units.len());
+        let mut moved: Vec<Moved> = Vec::with_capacity(self.units.len());
         for stage in &self.stages {
             budget.check_time()?;
             let first = moved.len();
@@ -84,7 +96,7 @@ impl Skeleton {
                 })
                 .collect();
             let candidates = forms.iter().zip(&self.units[first..]).map(|(form, unit)| {
-                let partner = unit.twin.and_then(|twin| Some((moved[twin.unit]?, twin.scale)));
+                let partner = unit.twin.and_then(|twin| Some((moved[twin.unit].unit()?, twin.scale)));
                 Candidate { form: form.clone(), curve: unit.curve, bounds: unit.bounds, partner }
             });
             let fates = child.add_stage(candidates.collect(), self.units[first].layer, effort, budget)?;
@@ -101,7 +113,9 @@ impl Skeleton {
                     .push(change.abs() * (form.slop + share * form.size(&child.ranges)) + share * own_size);
                 let inherited = form.symbols.get(1 + self.inputs()).map(|&symbol| symbol as usize);
                 substitution.firsts.push(inherited.or(symbol).unwrap_or(usize::MAX));
-                moved.push(symbol.map(|symbol| symbol - child.symbol_of(0)));
+                moved.push(symbol.map_or(Moved::Stable { is_on: fate.slope > 0.0 }, |symbol| {
+                    Moved::Unit(symbol - child.symbol_of(0))
+                }));
             }
         }
         let rewrite = |form: &Form| {

@@ -261,8 +261,8 @@ vectorised! {
 
 vectorised! {
     /// Follows the relaxed optimum forward, which gives the gradient, and takes one step at this
-    /// `rate`. The means move by `blend`.
-    pub(super) fn sweep_forward(batch: &mut Batch, step: usize, rate: f64, blend: f64) {
+    /// `rate`. The means move by `blend`. `excess` is how far each lane's bound has to fall.
+    pub(super) fn sweep_forward(batch: &mut Batch, step: usize, rate: f64, blend: f64, excess: Wide) {
         let (skeleton, memory) = (batch.skeleton, (1.0 / (step + 1) as f64).max(0.1));
 
         batch.values[0] = [1.0; LANES];
@@ -286,7 +286,9 @@ vectorised! {
                     let parameter = &mut batch.parameters[index];
                     values = sides.line(weights, parameter.value) * (z - sides.if_split(0.0, weights.if_below(0.0, 0.0, sides.low))) - z * unit.slope;
                     let pull = sides.if_split(sides.split.if_below(0.0, z, -z), weights.if_below(0.0, z, 0.0));
-                    let stride = parameter.normalise(pull, memory).max(-3.0).min(3.0) * rate;
+                    // Under a huge weight a full step would swamp all that is left to gain.
+                    let sensitivity = sides.if_split(sides.split, weights).abs() * (sides.high - sides.low);
+                    let stride = parameter.normalise(pull, memory).max(-3.0).min(3.0) * (excess * 0.5 / sensitivity).min(1.0) * rate;
                     parameter.value = (parameter.value + stride).max(0.0).min(sides.if_split(1e6, 1.0));
                     if let Some(mean) = batch.mean_arguments.get_mut(index) {
                         mean.approach(z, blend);
