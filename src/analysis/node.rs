@@ -161,8 +161,12 @@ impl Node {
             .splits
             .iter()
             .filter_map(|split| Some(Split { unit: moved[split.unit as usize].unit()? as u32, ..*split }));
+        // A split's multiplier was fitted to the larger box, so it starts again.
+        let start = |unit: usize, warm: f32| {
+            if self.splits.iter().any(|split| split.unit as usize == unit) { 0.0 } else { warm }
+        };
         let kept = |warm: &[f32]| {
-            warm.iter().zip(&moved).filter(|(_, moved)| moved.unit().is_some()).map(|(&warm, _)| warm).collect()
+            (0..warm.len()).filter(|&unit| moved[unit].unit().is_some()).map(|unit| start(unit, warm[unit])).collect()
         };
         Ok(Some(Self {
             goals: self.goals.iter().map(|open| Open { warm: kept(&open.warm), ..*open }).collect(),

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Form, Plane, Skeleton,
-    sweep::{Batch, sweep_back, sweep_forward},
+    sweep::{Batch, keep_parameters, sweep_back, sweep_forward},
 };
 use crate::numeric::{
     Interval, Wide,
@@ -114,8 +114,11 @@ impl Skeleton {
             }
             total
         };
+        let mut best = Wide::from(f64::INFINITY);
         for step in 0..=tuning.steps {
             let total = prove(&mut batch, &mut answers);
+            keep_parameters(&mut batch, total, best);
+            best = total.min(best);
             if step == tuning.steps
                 || answers.iter().zip(queries).all(|(answer, query)| answer.plane.top <= query.enough)
             {
@@ -129,7 +132,7 @@ impl Skeleton {
                 step,
                 tuning.first_rate * (tuning.last_rate / tuning.first_rate).powf(progress),
                 blend,
-                (total - enough).abs(),
+                (best - enough).abs(),
             );
             mean_point.iter_mut().zip(&batch.values[1..]).for_each(|(mean, &value)| mean.approach(Wide(value), blend));
         }
@@ -142,7 +145,7 @@ impl Skeleton {
             if answer.plane.top > queries[lane].enough {
                 answer.point =
                     mean_point.iter().zip(&self.centre).map(|(mean, centre)| centre + mean.0[lane]).collect();
-                answer.parameters = batch.parameters(lane);
+                answer.parameters = batch.best_parameters(lane);
                 answer.blame = (0..self.units.len()).map(|unit| batch.blame(unit, lane)).collect();
             }
         }

@@ -6,7 +6,7 @@
 //! Rounding errors are each made once and not amplified, so their sum stays tiny.
 
 use super::{Blame, Curve, Query, Skeleton, Split, Unit, skeleton::Block};
-use crate::numeric::{Interval, LANES, Lanes, Wide, vectorised};
+use crate::numeric::{Interval, LANES, Lanes, Wide, rounding::gamma, vectorised};
 
 /// How far one step moves an input across half its range.
 const LEAN: f64 = 0.3;
@@ -73,6 +73,8 @@ pub(super) struct Batch<'a> {
     sides: Vec<Option<Box<Sides>>>,
     /// For each unit: its lower slope, or its split's multiplier.
     parameters: Vec<Tuned>,
+    /// If kept: the parameters of each lane's best sweep.
+    best_parameters: Vec<Wide>,
     /// If kept: each unit's mean argument over the forward sweeps.
     mean_arguments: Vec<Wide>,
     pub weights: Vec<Lanes>,
@@ -82,7 +84,7 @@ pub(super) struct Batch<'a> {
 }
 
 impl<'a> Batch<'a> {
-    pub fn new(skeleton: &'a Skeleton, queries: &[Query], keeps_means: bool) -> Self {
+    pub fn new(skeleton: &'a Skeleton, queries: &[Query], is_detailed: bool) -> Self {
         let last = |query: &Query| {
             let split = query.splits.iter().map(|split| skeleton.symbol_of(split.unit as usize));
             split.chain(query.form.symbols.last().map(|&symbol| symbol as usize)).max()
@@ -92,7 +94,7 @@ impl<'a> Batch<'a> {
         let blocks = skeleton
             .blocks
             .iter()
-            .take_while(|block| keeps_means || skeleton.symbol_of(block.unit_range().start) <= reach);
+            .take_while(|block| is_detailed || skeleton.symbol_of(block.unit_range().start) <= reach);
         let units = blocks.clone().last().map_or(0, |block| block.unit_range().end);
         let mut weights = vec![[0.0; LANES]; skeleton.symbol_of(units)];
         let mut is_reached = vec![false; weights.len()];
@@ -136,7 +138,8 @@ impl<'a> Batch<'a> {
             slab_multipliers: vec![Wide::default(); skeleton.slabs.len()],
             sides: vec![None; units],
             parameters: skeleton.units[..units].iter().map(slope).collect(),
-            mean_arguments: vec![Wide::default(); if keeps_means { units } else { 0 }],
+            mean_arguments: vec![Wide::default(); if is_detailed { units } else { 0 }],
+            best_parameters: vec![Wide::default(); if is_detailed { units } else { 0 }],
             scratch: vec![[0.0; LANES]; units],
             values: vec![[0.0; LANES]; weights.len()],
             weights,
@@ -175,8 +178,8 @@ impl<'a> Batch<'a> {
         self.parameters.iter_mut().for_each(|parameter| parameter.value = Wide::default());
     }
 
-    pub fn parameters(&self, lane: usize) -> Vec<f32> {
-        self.parameters.iter().map(|parameter| parameter.value.0[lane] as f32).collect()
+    pub fn best_parameters(&self, lane: usize) -> Vec<f32> {
+        self.best_parameters.iter().map(|parameter| parameter.0[lane] as f32).collect()
     }
 
     pub fn blame(&self, index: usize, lane: usize) -> Blame {
@@ -211,24 +214,28 @@ vectorised! {
             for index in block.unit_range() {
                 let (unit, symbol, sides) = (&skeleton.units[index], skeleton.symbol_of(index), batch.sides(index));
                 let (mut weights, range) = (Wide(batch.weights[symbol]), skeleton.ranges[symbol]);
-                let doubt = 4.0 * share * (unit.size + range.magnitude());
-                error += weights.abs() * doubt;
+
                 if let Some(twin) = unit.twin {
                     let (moved, partner) = (sides.if_split(0.0, weights), &mut batch.weights[skeleton.symbol_of(twin.unit)]);
                     *partner = (Wide(*partner) + moved * twin.scale.abs()).0;
                     total += moved.abs() * twin.error;
+error += moved.abs() * (share * unit.size);
                     weights = weights - moved;
                 }
                 let mut multipliers = Wide::default();
-                if matches!(unit.curve, Curve::Relu) {
+let offset = if matches!(unit.curve, Curve::Relu) {
                     let parameter = batch.parameters[index].value;
                     let t = weights * sides.line(weights, parameter) + sides.split * parameter;
-                    total += (-t * sides.low).max((weights - t) * sides.high).max(0.0);
+
                     multipliers = t - weights * unit.slope;
-                    error += multipliers.abs() * (unit.slop + doubt);
+                    error += multipliers.abs() * (unit.slop + share * unit.size) + (weights.abs() + t.abs()) * (gamma(6) * unit.bounds.magnitude());
+                    (-t * sides.low).max((weights - t) * sides.high).max(0.0)
                 } else {
-                    total += (weights * range.low).max(weights * range.high);
-                }
+                    // The product with zero carries a NaN to the error.
+                    error += weights * 0.0;
+                    (weights * range.low).max(weights * range.high)
+                };
+                (total, error) = (total + offset, error + offset.abs() * share);
                 batch.scratch[index] = multipliers.0;
             }
             block.backward(&batch.scratch, &mut batch.weights);
@@ -300,6 +307,15 @@ vectorised! {
                 }
                 batch.values[symbol] = values.0;
             }
+        }
+    }
+}
+
+vectorised! {
+    /// Keeps the parameters of the lanes whose `bound` is below their `best`.
+    pub(super) fn keep_parameters(batch: &mut Batch, bound: Wide, best: Wide) {
+        for (kept, parameter) in batch.best_parameters.iter_mut().zip(&batch.parameters) {
+            *kept = bound.if_below(best, parameter.value, *kept);
         }
     }
 }
