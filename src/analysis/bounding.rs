@@ -263,7 +263,7 @@ fn wants_program(node: &Node, blame: &[Blame], excess: f64) -> bool {
     let (skeleton, explained) = (&node.frame.skeleton, blame.iter().map(|blame| f64::from(blame.actual)).sum::<f64>());
     let is_worth = match has_few_relus(skeleton, blame) {
         true => excess > explained || skeleton.work() < 300,
-        false => excess > 4.0 * explained && skeleton.inputs() <= MOST_CUT_INPUTS,
+        false => excess > 20.0 * explained && skeleton.inputs() <= MOST_CUT_INPUTS,
     };
     is_worth && !node.splits.is_empty() && skeleton.work() < 200_000
 }

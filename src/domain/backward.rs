@@ -81,7 +81,7 @@ pub struct Answer {
 pub struct Blame {
     pub weight: f32,
     pub is_unstable: bool,
-    /// The most that the unit's relaxation can add.
+    /// The most that the unit's relaxation can add, capped near the largest `actual`.
     pub potential: f32,
     /// What it adds at the relaxed optimum.
     pub actual: f32,
@@ -147,6 +147,13 @@ impl Skeleton {
                     mean_point.iter().zip(&self.centre).map(|(mean, centre)| centre + mean.0[lane]).collect();
                 answer.parameters = batch.best_parameters(lane);
                 answer.blame = (0..self.units.len()).map(|unit| batch.blame(unit, lane)).collect();
+                // A steep unit that the relaxation already gets right is best left alone: splitting
+                // it would only make the slopes before it harder to tune.
+                let cap = 3.0 * answer.blame.iter().fold(0.0, |most, blame| blame.actual.max(most));
+                answer
+                    .blame
+                    .iter_mut()
+                    .for_each(|blame| blame.potential = blame.potential.min(cap + 1e-6 * blame.potential));
             }
         }
         answers
