@@ -117,7 +117,8 @@ impl Skeleton {
         let mut best = Wide::from(f64::INFINITY);
         for step in 0..=tuning.steps {
             let total = prove(&mut batch, &mut answers);
-            keep_parameters(&mut batch, total, best);
+            // Later parameters are the better start for a child, unless they have run away.
+            keep_parameters(&mut batch, total, best + (best - enough).abs() * 0.5);
             best = total.min(best);
             if step == tuning.steps
                 || answers.iter().zip(queries).all(|(answer, query)| answer.plane.top <= query.enough)
@@ -145,7 +146,7 @@ impl Skeleton {
             if answer.plane.top > queries[lane].enough {
                 answer.point =
                     mean_point.iter().zip(&self.centre).map(|(mean, centre)| centre + mean.0[lane]).collect();
-                answer.parameters = batch.best_parameters(lane);
+                answer.parameters = batch.kept_parameters(lane);
                 answer.blame = (0..self.units.len()).map(|unit| batch.blame(unit, lane)).collect();
                 // A steep unit that the relaxation already gets right is best left alone: splitting
                 // it would only make the slopes before it harder to tune.

@@ -73,8 +73,8 @@ pub(super) struct Batch<'a> {
     sides: Vec<Option<Box<Sides>>>,
     /// For each unit: its lower slope, or its split's multiplier.
     parameters: Vec<Tuned>,
-    /// If kept: the parameters of each lane's best sweep.
-    best_parameters: Vec<Wide>,
+    /// If kept: the parameters of each lane's last good sweep.
+    kept_parameters: Vec<Wide>,
     /// If kept: each unit's mean argument over the forward sweeps.
     mean_arguments: Vec<Wide>,
     pub weights: Vec<Lanes>,
@@ -139,7 +139,7 @@ impl<'a> Batch<'a> {
             sides: vec![None; units],
             parameters: skeleton.units[..units].iter().map(slope).collect(),
             mean_arguments: vec![Wide::default(); if is_detailed { units } else { 0 }],
-            best_parameters: vec![Wide::default(); if is_detailed { units } else { 0 }],
+            kept_parameters: vec![Wide::default(); if is_detailed { units } else { 0 }],
             scratch: vec![[0.0; LANES]; units],
             values: vec![[0.0; LANES]; weights.len()],
             weights,
@@ -178,8 +178,8 @@ impl<'a> Batch<'a> {
         self.parameters.iter_mut().for_each(|parameter| parameter.value = Wide::default());
     }
 
-    pub fn best_parameters(&self, lane: usize) -> Vec<f32> {
-        self.best_parameters.iter().map(|parameter| parameter.0[lane] as f32).collect()
+    pub fn kept_parameters(&self, lane: usize) -> Vec<f32> {
+        self.kept_parameters.iter().map(|parameter| parameter.0[lane] as f32).collect()
     }
 
     pub fn blame(&self, index: usize, lane: usize) -> Blame {
@@ -312,10 +312,10 @@ vectorised! {
 }
 
 vectorised! {
-    /// Keeps the parameters of the lanes whose `bound` is below their `best`.
-    pub(super) fn keep_parameters(batch: &mut Batch, bound: Wide, best: Wide) {
-        for (kept, parameter) in batch.best_parameters.iter_mut().zip(&batch.parameters) {
-            *kept = bound.if_below(best, parameter.value, *kept);
+    /// Keeps the parameters of the lanes whose `bound` is below `limit`.
+    pub(super) fn keep_parameters(batch: &mut Batch, bound: Wide, limit: Wide) {
+        for (kept, parameter) in batch.kept_parameters.iter_mut().zip(&batch.parameters) {
+            *kept = bound.if_below(limit, parameter.value, *kept);
         }
     }
 }

@@ -96,6 +96,16 @@ impl Filter<f32> {
             let (right, width) = (self.rows(tap, channels), self.outputs);
             return Product { left: values, left_steps: (channels.len(), 1), right, targets, width }.add_to(out, width);
         }
+        if self.groups == self.outputs && self.groups == self.inputs {
+            let weights = self.rows(tap, channels).data;
+            for (&target, values) in targets.iter().zip(values.chunks(channels.len().max(1))) {
+                let sums = &mut out[target as usize * self.outputs..];
+                channels.iter().zip(values).for_each(|(&channel, value)| {
+                    sums[channel as usize] += value * f64::from(weights[channel as usize])
+                });
+            }
+            return;
+        }
         for (index, &channel) in channels.iter().enumerate() {
             let (first, weights) = self.row(tap, channel as usize);
             for (&target, value) in targets.iter().zip(values[index..].iter().step_by(channels.len())) {

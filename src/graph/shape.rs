@@ -66,11 +66,6 @@ impl Window {
         Self { kernel, stride: [1; 2], dilation: [1; 2], pad_before: [0; 2], pad_after: [0; 2], ceil: false }
     }
 
-    /// Side by side, as a pool's windows are by default.
-    pub fn tiled(kernel: [usize; 2]) -> Self {
-        Self { stride: kernel, ..Self::sliding(kernel) }
-    }
-
     /// One window over the whole image.
     pub fn covering(shape: Shape) -> Self {
         Self::sliding([shape.height, shape.width])

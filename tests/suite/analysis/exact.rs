@@ -31,7 +31,9 @@ fn meeting_point(model: Graph, image: &[f32], low: f64, high: f64) -> f64 {
 
 #[test]
 fn a_pool_of_five_plus_alpha_and_four_splits_at_minus_one() {
-    let pool = Maker::new(Shape::new(1, 1, 2), 0, 0.0).push(Op::MaxPool(Window::tiled([1, 2]))).finish();
+    let pool = Maker::new(Shape::new(1, 1, 2), 0, 0.0)
+        .push(Op::MaxPool(Window { stride: [1, 2], ..Window::sliding([1, 2]) }))
+        .finish();
     assert!((meeting_point(pool, &[5.0, 4.0], 4.0, 7.0) + 1.0).abs() < 1e-8);
 }
 
@@ -53,7 +55,7 @@ fn two_small_random_convolutional_networks() {
                 .relu()
                 .conv(kernel, 1, 16)
                 .relu()
-                .push(Op::MaxPool(Window::tiled([2, 2])))
+                .push(Op::MaxPool(Window { stride: [2, 2], ..Window::sliding([2, 2]) }))
                 .dense(1)
                 .finish()
         };
