@@ -12,9 +12,10 @@ use super::{
     findings::{End, Point},
     frame::corner,
     grid::Grid,
-    job::{Job, Space},
+    job::Job,
     probe::{Probe, SIGNS},
     search::Search,
+    space::Space,
 };
 use crate::{
     domain::{Budget, Halt},

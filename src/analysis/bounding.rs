@@ -7,9 +7,9 @@ use rayon::prelude::*;
 use super::{
     findings::{Point, Sample},
     frame::{Cell, Goal, corner, holds},
-    job::Space,
     node::{Node, Open, Plan},
     relaxation::{Relaxation, inputs_at, objective},
+    space::Space,
 };
 use crate::{
     domain::{Answer, Blame, Budget, Curve, Halt, Plane, Query, Skeleton, Split, Tuning, Unit},
@@ -168,14 +168,16 @@ impl Bounder<'_> {
         // On a lattice or a line, cuts alone come to an end.
         let needs_splits = inputs > 1 && !self.space.has_levels();
         // Splits are far cheaper than cuts, but each removes the looseness of one unit alone. They
-        // take over once a few would do: more where cuts cost more, or where they have begun.
-        let worth = ((units.len() as f64).log2() - 3.0).max(1.0);
+        // take over once a few would do: more where cuts cost more and gain less, or where they have begun.
+        let worth = (((units.len() as f64).log2() - 3.0) * (inputs as f64 / 12.0).min(1.0)).max(1.0);
         let count = (worth * if node.splits.is_empty() { 1.0 } else { 2.5 }) as usize;
         let actual = |unit: usize| blame[unit].actual;
         let heavy: f32 = heaviest(&relus, count, actual).into_iter().map(actual).sum();
         // A few units can also hold nearly all of it, as those of a narrow spike do.
         let is_near = excess < heavy.into() || heavy > 0.8 * relus.iter().copied().map(actual).sum::<f32>();
-        split.filter(|_| kinked >= curved && needs_splits && (is_few || is_near))
+        split.filter(|_| {
+            kinked >= curved && needs_splits && (is_few || is_near && (node.splits.len() as f64) < 4.0 * worth)
+        })
     }
 
     /// Each unit's looseness is shared among the axes that move it, and the heaviest axis is cut.

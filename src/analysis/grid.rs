@@ -1,6 +1,6 @@
 //! The cells into which input quantizers cut a box. An integer model is constant on each.
 
-use super::{Axis, job::Space};
+use super::{Axis, space::Space};
 use crate::{graph::Quantizer, numeric::Interval};
 
 /// One axis's part of a cell.

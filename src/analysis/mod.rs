@@ -24,6 +24,7 @@ mod relaxation;
 mod resume;
 mod search;
 mod settings;
+mod space;
 mod star;
 mod subject;
 

@@ -6,8 +6,8 @@ use rayon::prelude::*;
 
 use super::{
     frame::{Cell, Frame, Goal},
-    job::Space,
     ledger::Origin,
+    space::Space,
 };
 use crate::{
     domain::{Budget, Effort, Halt, Moved, Slab, Split},

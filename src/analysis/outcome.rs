@@ -15,6 +15,21 @@ pub enum Verdict {
     Error,
 }
 
+impl Verdict {
+    /// Judges two discrepancies, and whether the classes agree if that is known.
+    pub fn of(require: &Requirement, witnessed: f64, proved: f64, same_class: Option<bool>) -> Self {
+        let limit = require.max_discrepancy.unwrap_or(f64::MAX);
+        let classes_agree = if require.same_class { same_class } else { Some(true) };
+        if witnessed > limit || classes_agree == Some(false) {
+            Self::Fail
+        } else if proved <= limit && classes_agree == Some(true) {
+            Self::Pass
+        } else {
+            Self::Undecided
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Stopped {
@@ -68,6 +83,16 @@ pub enum Agreement {
     },
 }
 
+impl Agreement {
+    pub fn known(&self) -> Option<bool> {
+        match self {
+            Self::Unknown => None,
+            Self::Proved => Some(true),
+            Self::Refuted { .. } => Some(false),
+        }
+    }
+}
+
 /// Each vector has an entry for each class. A difference is the original's output less the variant's.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Outcome {
@@ -111,15 +136,7 @@ impl Outcome {
     }
 
     pub fn verdict(&self, require: &Requirement) -> Verdict {
-        let limit = require.max_discrepancy.unwrap_or(f64::MAX);
-        let classes_differ = require.same_class && matches!(self.agreement, Agreement::Refuted { .. });
-        if self.witnessed_discrepancy > limit || classes_differ {
-            Verdict::Fail
-        } else if self.proved_discrepancy() <= limit && (!require.same_class || self.agreement == Agreement::Proved) {
-            Verdict::Pass
-        } else {
-            Verdict::Undecided
-        }
+        Verdict::of(require, self.witnessed_discrepancy, self.proved_discrepancy(), self.agreement.known())
     }
 
     /// Takes over whatever another outcome of the same question knows better. How this one

@@ -136,7 +136,8 @@ impl Search<'_, '_, '_> {
         let inputs = self.job.space.axes.len();
         // Past these counts, two halves of the tile cost less than the whole.
         let most_units = match inputs {
-            ..=1 => 200,
+            // A line is split exactly, at a cost that grows fast with its units; a pass's grows with the model.
+            ..=1 => (self.job.probes[0].graph().multiply_adds().isqrt() / 10).clamp(200, 1000),
             2..=4 => 3000,
             5..=MOST_TILED_INPUTS => 12_000,
             _ => usize::MAX,

@@ -7,10 +7,11 @@ use anyhow::{Result, ensure};
 use super::{
     Agreement, Checkpoint, Method, Monitor, Outcome, Region, Settings, Unwatched,
     frame::Shared,
-    job::{Job, Setting, Space},
+    job::{Job, Setting},
     one_pass,
     probe::{Probe, Reading},
     search,
+    space::Space,
 };
 use crate::{
     domain::{Budget, interval},

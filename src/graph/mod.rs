@@ -126,6 +126,16 @@ impl Graph {
         (!is_raw[self.output()]).then_some(quantizers)
     }
 
+    /// The multiply-adds of one run, padding included.
+    pub fn multiply_adds(&self) -> usize {
+        let weights = |node: &Node| match &node.op {
+            Op::Conv(conv) => conv.filter.weights.len(),
+            Op::IntConv(conv) => conv.filter.weights.len(),
+            _ => 0,
+        };
+        self.nodes.iter().map(|node| weights(node) * node.shape.pixels()).sum()
+    }
+
     pub fn has_quantizers(&self) -> bool {
         self.nodes.iter().any(|node| matches!(node.op, Op::Quantize(_)))
     }

@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use crate::analysis::{Agreement, Checkpoint, Obstacle, Outcome, Requirement, Stop, Stopped, Verdict};
+use crate::analysis::{Checkpoint, Obstacle, Outcome, Requirement, Stop, Stopped, Verdict};
 use crate::eval::top_class;
 
 /// A job's result without its vectors: small enough to hold for every job of a campaign.
@@ -74,11 +74,7 @@ impl Summary {
             witnessed: outcome.witnessed_discrepancy,
             proved: outcome.proved_discrepancy(),
             gap: outcome.gap(),
-            same_class: match outcome.agreement {
-                Agreement::Unknown => None,
-                Agreement::Proved => Some(true),
-                Agreement::Refuted { .. } => Some(false),
-            },
+            same_class: outcome.agreement.known(),
             original_class: top_class(outcome.original.iter().copied()),
             variant_class: top_class(outcome.variant.iter().copied()),
             stopped: outcome.stopped,
@@ -88,17 +84,8 @@ impl Summary {
         }
     }
 
-    /// The same as [`Outcome::verdict`].
     pub fn verdict(&self, require: &Requirement) -> Verdict {
-        let limit = require.max_discrepancy.unwrap_or(f64::MAX);
-        let classes_agree = if require.same_class { self.same_class } else { Some(true) };
-        if self.witnessed > limit || classes_agree == Some(false) {
-            Verdict::Fail
-        } else if self.proved <= limit && classes_agree == Some(true) {
-            Verdict::Pass
-        } else {
-            Verdict::Undecided
-        }
+        Verdict::of(require, self.witnessed, self.proved, self.same_class)
     }
 }
 

@@ -1,0 +1,55 @@
+//! A region's free inputs, as the search cuts them and picks points from them.
+
+use super::{Axis, Region, findings::Point};
+use crate::numeric::Interval;
+
+pub(super) struct Space {
+    pub axes: Vec<Axis>,
+    pub indices: Vec<usize>,
+    pub whole: Vec<Interval>,
+    /// The image's value on each axis.
+    pub centre: Vec<f64>,
+}
+
+impl Space {
+    pub fn new(region: &Region, image: &[f32]) -> Self {
+        let moves = |axis: &&Axis| axis.range != Interval::point(image[axis.index].into());
+        // An axis that holds no `f32` gains the nearest, which stands in for it as a witness.
+        let axes: Vec<_> = (region.axes.iter().filter(moves))
+            .map(|axis| Axis {
+                range: axis.range.hull(Interval::point(axis.snap(axis.range, axis.range.middle()).into())),
+                ..axis.clone()
+            })
+            .collect();
+        Self {
+            indices: axes.iter().map(|axis| axis.index).collect(),
+            whole: axes.iter().map(|axis| axis.shrink(axis.range)).collect(),
+            centre: axes.iter().map(|axis| image[axis.index].into()).collect(),
+            axes,
+        }
+    }
+
+    /// The point of the region nearest to `target`, within `part` where that holds one.
+    pub fn snap(&self, part: &[Interval], target: impl IntoIterator<Item = f64>) -> Point {
+        self.axes.iter().zip(part).zip(target).map(|((axis, &range), target)| axis.snap(range, target)).collect()
+    }
+
+    /// Whether enough of an axis's range is left to cut.
+    pub fn can_halve(&self, axis: usize, range: Interval) -> bool {
+        let finest = (0.25 * f64::from(f32::EPSILON) * range.magnitude()).max(1e-12 * self.whole[axis].width());
+        range.width() > if self.axes[axis].levels.is_some() { 0.0 } else { finest }
+    }
+
+    /// The two halves of a box along an axis.
+    pub fn halves(&self, part: &[Interval], axis: usize) -> Option<[Vec<Interval>; 2]> {
+        let (range, middle) = (part[axis], part[axis].middle());
+        let above = if self.axes[axis].levels.is_some() { middle.next_up() } else { middle };
+        let half = |range: Interval| [&part[..axis], &[self.axes[axis].shrink(range)], &part[axis + 1..]].concat();
+        self.can_halve(axis, range)
+            .then(|| [Interval::new(range.low, middle), Interval::new(above, range.high)].map(half))
+    }
+
+    pub fn has_levels(&self) -> bool {
+        self.axes.iter().any(|axis| axis.levels.is_some())
+    }
+}
