@@ -292,7 +292,7 @@ impl<'j, 'a> Job<'j, 'a> {
                 (Stopped::Tolerance, None)
             }
             (_, Some(Halt::Time)) => (Stopped::Time, self.obstacle),
-            (_, Some(Halt::Memory | Halt::Crowded)) => (Stopped::Memory, self.obstacle),
+            (_, Some(Halt::Memory)) => (Stopped::Memory, self.obstacle),
             (_, Some(Halt::Overflow)) => (Stopped::Stalled, Some(Obstacle::Rounding)),
             _ => (Stopped::Stalled, self.obstacle),
         };

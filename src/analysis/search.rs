@@ -140,7 +140,8 @@ impl Search<'_, '_, '_> {
             ..=1 => (self.job.probes[0].graph().multiply_adds().isqrt() / 10).clamp(200, 1000),
             2..=4 => 3000,
             5..=MOST_TILED_INPUTS => 12_000,
-            _ => usize::MAX,
+            // A frame with more bounds nothing usefully, and the time is better spent on witnesses.
+            _ => 30_000,
         };
         // Cuts tighten every neuron again, so a region that cannot be cut needs more now.
         let steps = if inputs > MOST_TILED_INPUTS { 12 } else { 6 };

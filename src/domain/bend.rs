@@ -110,6 +110,7 @@ impl Walk<'_> {
         let budget = self.budget().less(8 * sites.iter().map(|site| site.patch.coefficients.len()).sum::<usize>());
         let (mut candidates, mut lines, mut numbers) = (Vec::new(), Vec::with_capacity(sites.len()), 0);
         for site in sites.iter_mut() {
+            budget.check_time()?;
             let (curve, spread) = (site.curve, site.patch.spread(&self.skeleton.ranges));
             if !spread.squared_reach().is_finite() {
                 return Err(Halt::Overflow);
@@ -140,11 +141,12 @@ impl Walk<'_> {
         {
             return Err(Halt::Crowded);
         }
-        self.matcher.iter_mut().for_each(|matcher| matcher.propose(self.skeleton, &mut candidates));
+        self.matcher.iter_mut().try_for_each(|matcher| matcher.propose(self.skeleton, &mut candidates, budget))?;
         let layer = self.skeleton.layers.len() - 1;
         let mut decided = self.skeleton.add_stage(candidates, layer, self.pass.effort, budget)?.into_iter();
         let mut squares = 0.0;
         for (site, (fates, reach)) in sites.iter_mut().zip(lines) {
+            budget.check_time()?;
             let is_relu = site.curve == Curve::Relu;
             let fates: Vec<Fate> = fates.into_iter().filter_map(|line| line.or_else(|| decided.next())).collect();
             site.patch.scale(&fates.iter().map(|fate| fate.slope).collect::<Vec<_>>());

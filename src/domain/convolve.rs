@@ -104,7 +104,8 @@ pub(super) fn convolve(
     let ([input, output], window) = (shapes, filter.window);
     budget.check_numbers(2 * numbers_in(&field))?;
     let pixels = readers(window, shapes, &field);
-    let packed: Vec<_> = field.into_iter().map(|patch| Some(Packed::new(&patch?, ranges))).collect();
+    let pack = |patch: Patch| budget.check_time().map(|()| Packed::new(&patch, ranges));
+    let packed: Vec<_> = field.into_iter().map(|patch| patch.map(pack).transpose()).collect::<Result<_, _>>()?;
     let mut numbers: usize = packed.iter().flatten().map(|packed| packed.coefficients.len()).sum();
     let (mut squares, mut work, mut outs) = (0.0, 0, Vec::with_capacity(pixels.len()));
     for &pixel in &pixels {

@@ -59,8 +59,11 @@ impl Skeleton {
         effort: Effort,
         budget: Budget,
     ) -> Result<Vec<Fate>, Halt> {
-        for candidate in &mut candidates {
-            candidate.bounds = candidate.bounds.meet(candidate.form.range(&self.ranges));
+        for candidates in candidates.chunks_mut(256) {
+            budget.check_time()?;
+            candidates
+                .iter_mut()
+                .for_each(|candidate| candidate.bounds = candidate.bounds.meet(candidate.form.range(&self.ranges)));
         }
         let sweeps = effort.work / (4 * candidates.len() * (self.work() + 8 * self.ranges.len()) + 1) as f64;
         if let Some(steps) = effort.steps.map(|steps| steps.min(sweeps as usize)).filter(|&steps| steps > 0) {
@@ -90,7 +93,7 @@ impl Skeleton {
         if self.units.iter().filter(|unit| unit.curve.is_piecewise()).nth(effort.most_units).is_some() {
             return Err(Halt::Crowded);
         }
-        self.store(&kept);
+        self.store(&kept, budget)?;
         Ok(fates)
     }
 
@@ -135,10 +138,11 @@ impl Skeleton {
     }
 
     /// Packs the newest units' forms into blocks, joining neighbours while that adds few zeros.
-    fn store(&mut self, forms: &[Form]) {
+    fn store(&mut self, forms: &[Form], budget: Budget) -> Result<(), Halt> {
         let (first_block, mut first_unit) = (self.blocks.len(), self.units.len() - forms.len());
         let mut rest = forms;
         while let [first, ..] = rest {
+            budget.check_time()?;
             let (mut symbols, mut count, mut filled) = (first.symbols.to_vec(), 0, 0);
             for run in rest.chunk_by(|a, b| Arc::ptr_eq(&a.symbols, &b.symbols)) {
                 let joined = union([&symbols[..], &run[0].symbols]);
@@ -163,5 +167,6 @@ impl Skeleton {
         if self.blocks.len() > first_block {
             self.stages.push(first_block..self.blocks.len());
         }
+        Ok(())
     }
 }

@@ -89,25 +89,28 @@ impl Walk<'_> {
             patch: input.field[source].as_ref(),
             bounds: &bounds[source],
         };
-        let contest =
-            |&pixel: &usize| Contest::new(window.reads(shape, node.shape, pixel).map(cell).collect(), channels);
-        let mut contests: Vec<_> = pixels.iter().map(contest).collect();
+        let contest = |&pixel: &usize| {
+            pass.budget.check_time()?;
+            Ok(Contest::new(window.reads(shape, node.shape, pixel).map(cell).collect(), channels))
+        };
+        let mut contests: Vec<_> = pixels.iter().map(contest).collect::<Result<_, Halt>>()?;
         // Known bounds hold before the input's own noise, so trusting them can repeat that noise.
         let known_noise = if input.known.is_empty() { 0.0 } else { 4.0 * input.noise };
         let selection_noise = graph.gain(node).lipschitz * (known_noise + gamma(4) * squares.sqrt());
         let (mut noise, ones) = (selection_noise, vec![1.0; channels]);
         for round in 0.. {
-            let mut sites: Vec<_> = contests
-                .iter_mut()
-                .enumerate()
-                .filter_map(|(index, contest)| contest.challenge(round, index))
-                .collect();
+            let mut sites = Vec::new();
+            for (index, contest) in contests.iter_mut().enumerate() {
+                pass.budget.check_time()?;
+                sites.extend(contest.challenge(round, index));
+            }
             if sites.is_empty() {
                 break;
             }
             noise += 2.0 * self.bend(&mut sites)?;
             let mut squares = 0.0;
             for site in sites {
+                pass.budget.check_time()?;
                 let leader = &mut contests[site.pixel].patch;
                 *leader = Patch::combine(&[(leader, &ones), (&site.patch, &ones)], channels);
                 squares += leader.spread(&self.skeleton.ranges).squared_reach();

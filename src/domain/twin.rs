@@ -36,10 +36,11 @@ impl Matcher {
         Self { lengths: probes.arguments.iter().map(|z| dot(z, z).sqrt()).collect(), probes }
     }
 
-    pub fn propose(&mut self, skeleton: &Skeleton, candidates: &mut [Candidate]) {
-        if candidates.len() * self.lengths.len() > MOST_COMPARISONS {
-            return;
+    pub fn propose(&mut self, skeleton: &Skeleton, candidates: &mut [Candidate], budget: Budget) -> Result<(), Halt> {
+        if candidates.is_empty() || candidates.len() * self.lengths.len() > MOST_COMPARISONS {
+            return Ok(());
         }
+        budget.check_time()?;
         // With few inputs, unrelated neurons look alike by chance.
         let angle: f64 = if skeleton.inputs() < 8 { 1e-3 } else { 0.15 };
         skeleton.extend(&mut self.probes);
@@ -58,6 +59,7 @@ impl Matcher {
                 }
             }
         }
+        Ok(())
     }
 }
 

@@ -110,9 +110,9 @@ impl Monitor for Interrupter {
 fn a_job_stopped_again_and_again_finishes_from_its_checkpoints() {
     let integer = (graphs::pair(Family::Integer, 5), vec![0.1; 50], 4, 0.07);
     let cases = [
-        (Method::Auto, 500, (dense_pair(4, 10, 0.2), vec![0.0; 4], 4, 0.5)),
+        (Method::Auto, 1500, (dense_pair(4, 10, 0.2), vec![0.0; 4], 4, 0.5)),
         (Method::Star, 150, (dense_pair(2, 6, 0.2), vec![0.0; 2], 2, 1.0)),
-        (Method::Auto, 700, integer),
+        (Method::Auto, 800, integer),
     ];
     for (method, ration, (pair, image, free, radius)) in cases {
         let (region, settings) = (around(&image, 0..free, radius), settings(method, 1e-6));

@@ -110,7 +110,7 @@ fn check_family(family: Family) {
             .filter(|method| pair.iter().all(|graph| method.check(graph, outputs).is_ok()))
         {
             let (settings, ration) =
-                (Settings { require, ..settings(method, 1e-5) }, Ration(random.random_range(0..800).into()));
+                (Settings { require, ..settings(method, 1e-5) }, Ration(random.random_range(0..1500).into()));
             let outcome = subject.audit(&pair[1], &region, &settings, None, &ration).unwrap();
             assert_true(&outcome, &pair, &image, &region, outputs, &format!("{family:?} {seed} {method}"));
         }
