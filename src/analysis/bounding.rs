@@ -1,6 +1,6 @@
 //! Bounds nodes, tries the points that their bounds suggest, and plans how to split each.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use rayon::prelude::*;
 
@@ -8,7 +8,7 @@ use super::{
     findings::{Point, Sample},
     frame::{Cell, Goal, corner, holds},
     node::{Node, Open, Plan},
-    relaxation::{Relaxation, inputs_at, objective},
+    relaxation::{Relaxation, SOLVER_TIME, inputs_at, objective},
     space::Space,
 };
 use crate::{
@@ -92,8 +92,8 @@ impl Bounder<'_> {
             {
                 let (skeleton, (form, sign)) = (&frame.skeleton, frame.objective(open.goal));
                 let relaxation = Relaxation::new(skeleton, &node.part, &node.splits, false);
-                let solution = Solver::new(&relaxation.polytope, Duration::from_millis(400))
-                    .maximise(&objective(skeleton, &form, sign));
+                let solution =
+                    Solver::new(&relaxation.polytope, SOLVER_TIME).maximise(&objective(skeleton, &form, sign));
                 open.bound = open.bound.min(add_up(add_up(solution.bound, form.slop), offset));
                 targets.extend(solution.point.map(|columns| inputs_at(skeleton, &columns).collect()));
             }
@@ -107,7 +107,10 @@ impl Bounder<'_> {
             open.warm = std::mem::take(&mut answer.parameters).into();
             match self.plan_split(&node, &answer.blame, answer.plane.top + offset - (self.level)(open.goal)) {
                 Some(plan) => parted.push(node.with(vec![open], plan)),
-                None => (staying.push(open), staying_answers.push(answer)).0,
+                None => {
+                    staying.push(open);
+                    staying_answers.push(answer);
+                }
             }
         }
 

@@ -63,7 +63,9 @@ impl Frontier {
         let node = self.queues[queue].pop()?.0;
         let address = Arc::as_ptr(&node.frame).addr();
         self.bytes -= node.bytes();
-        if self.frames.get_mut(&address).is_some_and(|users| (*users -= 1, *users == 0).1) {
+        let users = self.frames.get_mut(&address).expect("each node's frame is counted");
+        *users -= 1;
+        if *users == 0 {
             self.frames.remove(&address);
             self.bytes -= node.frame.skeleton.bytes();
         }

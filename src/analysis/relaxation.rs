@@ -1,5 +1,7 @@
 //! A skeleton's constraints as a linear or mixed-integer program.
 
+use std::time::Duration;
+
 use crate::{
     domain::{Curve, Form, Skeleton, Split},
     lp::{Polytope, Row},
@@ -8,6 +10,9 @@ use crate::{
         rounding::{add_up, gamma},
     },
 };
+
+/// The most that one linear program may take, so that a job can stop within a second.
+pub(super) const SOLVER_TIME: Duration = Duration::from_millis(400);
 
 /// Column `s` is symbol `s`. Each ReLU has one more for its argument, and perhaps one for its phase.
 pub(super) struct Relaxation {

@@ -3,16 +3,13 @@
 //! The skeleton has already taken both networks' stable neurons through their layers. Here each
 //! remaining unit gets its phase, which makes its symbol a linear form in the inputs alone.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Instant};
 
 use super::{
     findings::Point,
     frame::{Cell, Frame, Goal, holds},
     ledger::Origin,
-    relaxation::inputs_at,
+    relaxation::{SOLVER_TIME, inputs_at},
     search::Search,
 };
 use crate::{
@@ -26,8 +23,6 @@ use crate::{
 
 /// The unit and phase of each split on the way to a set. "On" is always explored first.
 pub(super) type Path = Vec<(usize, bool)>;
-
-const SOLVER_TIME: Duration = Duration::from_millis(400);
 
 /// One ImageStar. The polytope's columns are the constant and the inputs' symbols.
 struct Star<'a> {

@@ -134,17 +134,26 @@ pub(super) fn convolve<T: Copy + Default + Into<f64>>(
     out
 }
 
-vectorised! {
-    fn add_balls<T: Copy + Default + Into<f64>>(filter: &Filter<T>, tap: usize, zeros: &[f64], balls: &[(f64, f64)], middles: &mut [f64], radii: &mut [f64]) {
+vectorised!(
+    fn add_balls<T: Copy + Default + Into<f64>>(
+        filter: &Filter<T>,
+        tap: usize,
+        zeros: &[f64],
+        balls: &[(f64, f64)],
+        middles: &mut [f64],
+        radii: &mut [f64],
+    ) {
         for (channel, &(middle, radius)) in balls.iter().enumerate().filter(|&(_, &ball)| ball != (0.0, 0.0)) {
             let (first, weights) = filter.row(tap, channel);
-            for (((sum, spread), &weight), zero) in middles[first..].iter_mut().zip(&mut radii[first..]).zip(weights).zip(&zeros[first..]) {
+            for (((sum, spread), &weight), zero) in
+                middles[first..].iter_mut().zip(&mut radii[first..]).zip(weights).zip(&zeros[first..])
+            {
                 let weight = weight.into() - zero;
                 (*sum, *spread) = (*sum + weight * middle, *spread + weight.abs() * radius);
             }
         }
     }
-}
+);
 
 fn convolve_codes(conv: &IntConv, [input, output]: [Shape; 2], codes: &[Interval]) -> Vec<Interval> {
     let centred: Vec<_> = codes.iter().map(|&code| code - Interval::point(conv.input_zero.into())).collect();
@@ -197,7 +206,7 @@ impl<'a> Saturation<'a> {
     }
 }
 
-vectorised! {
+vectorised!(
     /// Widens each sum by what its pair of products can lose to 16 bits. All of this is exact.
     fn add_saturation(sums: &mut [Interval], weights: [&[i8]; 2], codes: [Interval; 2]) {
         let [(first, first_radius), (second, second_radius)] = codes.map(|code| (code.middle(), code.radius()));
@@ -205,7 +214,10 @@ vectorised! {
         for ((sum, &a), &b) in sums.iter_mut().zip(weights[0]).zip(weights[1]) {
             let (a, b) = (f64::from(a), f64::from(b));
             let (middle, radius) = (a * first + b * second, a.abs() * first_radius + b.abs() * second_radius);
-            *sum = Interval { low: sum.low.ceil() + loss(middle + radius), high: sum.high.floor() + loss(middle - radius) };
+            *sum = Interval {
+                low: sum.low.ceil() + loss(middle + radius),
+                high: sum.high.floor() + loss(middle - radius),
+            };
         }
     }
-}
+);

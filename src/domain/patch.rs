@@ -105,28 +105,30 @@ impl Patch {
     }
 }
 
-vectorised! {
+vectorised!(
     fn scale_rows(rows: &mut [f64], factors: &[f64]) {
         for row in rows.chunks_mut(factors.len()) {
             row.iter_mut().zip(factors).for_each(|(coefficient, factor)| *coefficient *= factor);
         }
     }
-}
+);
 
-vectorised! {
+vectorised!(
     fn add_scaled(sum: &mut Patch, patch: &Patch, factors: &[f64]) {
         for (place, row) in places(&patch.symbols, &sum.symbols).zip(patch.coefficients.chunks(factors.len())) {
             let sums = &mut sum.coefficients[place as usize * factors.len()..];
             sums.iter_mut().zip(row).zip(factors).for_each(|((sum, coefficient), factor)| *sum += coefficient * factor);
         }
     }
-}
+);
 
-vectorised! {
+vectorised!(
     fn add_spread(spread: &mut Spread, patch: &Patch, ranges: &[Interval]) {
         for (&symbol, row) in patch.symbols.iter().zip(patch.coefficients.chunks(patch.channels())) {
             let range = ranges[symbol as usize];
-            for (((low, high), reach), &coefficient) in spread.low.iter_mut().zip(&mut spread.high).zip(&mut spread.reach).zip(row) {
+            for (((low, high), reach), &coefficient) in
+                spread.low.iter_mut().zip(&mut spread.high).zip(&mut spread.reach).zip(row)
+            {
                 let (a, b) = (coefficient * range.low, coefficient * range.high);
                 *low += if a < b { a } else { b };
                 *high += if a < b { b } else { a };
@@ -134,7 +136,7 @@ vectorised! {
             }
         }
     }
-}
+);
 
 /// The field of a network's input, less the image. Each free input is one symbol.
 pub(super) fn input_field(shape: Shape, indices: &[usize]) -> Field {

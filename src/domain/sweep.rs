@@ -202,7 +202,7 @@ impl<'a> Batch<'a> {
     }
 }
 
-vectorised! {
+vectorised!(
     /// Returns each lane's bound, and a bound on that bound's error. A NaN anywhere reaches the
     /// error. `share` bounds the relative error of a sum over all symbols.
     pub(super) fn sweep_back(batch: &mut Batch, share: f64) -> (Wide, Wide) {
@@ -216,19 +216,21 @@ vectorised! {
                 let (mut weights, range) = (Wide(batch.weights[symbol]), skeleton.ranges[symbol]);
 
                 if let Some(twin) = unit.twin {
-                    let (moved, partner) = (sides.if_split(0.0, weights), &mut batch.weights[skeleton.symbol_of(twin.unit)]);
+                    let (moved, partner) =
+                        (sides.if_split(0.0, weights), &mut batch.weights[skeleton.symbol_of(twin.unit)]);
                     *partner = (Wide(*partner) + moved * twin.scale.abs()).0;
                     total += moved.abs() * twin.error;
-error += moved.abs() * (share * unit.size);
+                    error += moved.abs() * (share * unit.size);
                     weights = weights - moved;
                 }
                 let mut multipliers = Wide::default();
-let offset = if matches!(unit.curve, Curve::Relu) {
+                let offset = if matches!(unit.curve, Curve::Relu) {
                     let parameter = batch.parameters[index].value;
                     let t = weights * sides.line(weights, parameter) + sides.split * parameter;
 
                     multipliers = t - weights * unit.slope;
-                    error += multipliers.abs() * (unit.slop + share * unit.size) + (weights.abs() + t.abs()) * (gamma(6) * unit.bounds.magnitude());
+                    error += multipliers.abs() * (unit.slop + share * unit.size)
+                        + (weights.abs() + t.abs()) * (gamma(6) * unit.bounds.magnitude());
                     (-t * sides.low).max((weights - t) * sides.high).max(0.0)
                 } else {
                     // The product with zero carries a NaN to the error.
@@ -252,7 +254,12 @@ let offset = if matches!(unit.curve, Curve::Relu) {
                 *multiplier += change;
                 slab.take(*multiplier, weights);
                 total += slab.top(*multiplier);
-                let size: f64 = slab.direction.iter().zip(&skeleton.ranges[1..]).map(|(along, range)| along.abs() * range.magnitude()).sum();
+                let size: f64 = slab
+                    .direction
+                    .iter()
+                    .zip(&skeleton.ranges[1..])
+                    .map(|(along, range)| along.abs() * range.magnitude())
+                    .sum();
                 error += multiplier.abs() * (4.0 * share * (size + slab.range.magnitude()));
             }
         }
@@ -264,9 +271,9 @@ let offset = if matches!(unit.curve, Curve::Relu) {
         let constant = Wide(batch.weights[0]);
         (total + constant, error + constant.abs() * share)
     }
-}
+);
 
-vectorised! {
+vectorised!(
     /// Follows the relaxed optimum forward, which gives the gradient, and takes one step at this
     /// `rate`. The means move by `blend`. `excess` is how far each lane's bound has to fall.
     pub(super) fn sweep_forward(batch: &mut Batch, step: usize, rate: f64, blend: f64, excess: Wide) {
@@ -278,7 +285,8 @@ vectorised! {
             let (leaning, [low, high]) = (&mut batch.leanings[input], batch.boxes[input]);
             let pull = leaning.normalise(Wide(batch.weights[1 + input]), memory);
             leaning.value = (leaning.value + pull * LEAN).max(-1.0).min(1.0);
-            batch.values[1 + input] = ((low + high + (high - low) * (leaning.value + pull * LEAN).max(-1.0).min(1.0)) * 0.5).0;
+            batch.values[1 + input] =
+                ((low + high + (high - low) * (leaning.value + pull * LEAN).max(-1.0).min(1.0)) * 0.5).0;
         }
         for (slab, &multiplier) in skeleton.slabs.iter().zip(&batch.slab_multipliers) {
             slab.attract(multiplier, &mut batch.values[1..=skeleton.inputs()], &batch.boxes);
@@ -287,15 +295,20 @@ vectorised! {
             block.forward(&batch.values, &mut batch.scratch);
             for index in block.unit_range() {
                 let (unit, symbol, sides) = (&skeleton.units[index], skeleton.symbol_of(index), batch.sides(index));
-                let (weights, z, range) = (Wide(batch.weights[symbol]), Wide(batch.scratch[index]), skeleton.ranges[symbol]);
+                let (weights, z, range) =
+                    (Wide(batch.weights[symbol]), Wide(batch.scratch[index]), skeleton.ranges[symbol]);
                 let mut values = weights.if_below(0.0, range.low, range.high);
                 if matches!(unit.curve, Curve::Relu) {
                     let parameter = &mut batch.parameters[index];
-                    values = sides.line(weights, parameter.value) * (z - sides.if_split(0.0, weights.if_below(0.0, 0.0, sides.low))) - z * unit.slope;
+                    values = sides.line(weights, parameter.value)
+                        * (z - sides.if_split(0.0, weights.if_below(0.0, 0.0, sides.low)))
+                        - z * unit.slope;
                     let pull = sides.if_split(sides.split.if_below(0.0, z, -z), weights.if_below(0.0, z, 0.0));
                     // Under a huge weight a full step would swamp all that is left to gain.
                     let sensitivity = sides.if_split(sides.split, weights).abs() * (sides.high - sides.low);
-                    let stride = parameter.normalise(pull, memory).max(-3.0).min(3.0) * (excess * 0.5 / sensitivity).min(1.0) * rate;
+                    let stride = parameter.normalise(pull, memory).max(-3.0).min(3.0)
+                        * (excess * 0.5 / sensitivity).min(1.0)
+                        * rate;
                     parameter.value = (parameter.value + stride).max(0.0).min(sides.if_split(1e6, 1.0));
                     if let Some(mean) = batch.mean_arguments.get_mut(index) {
                         mean.approach(z, blend);
@@ -309,13 +322,13 @@ vectorised! {
             }
         }
     }
-}
+);
 
-vectorised! {
+vectorised!(
     /// Keeps the parameters of the lanes whose `bound` is below `limit`.
     pub(super) fn keep_parameters(batch: &mut Batch, bound: Wide, limit: Wide) {
         for (kept, parameter) in batch.kept_parameters.iter_mut().zip(&batch.parameters) {
             *kept = bound.if_below(limit, parameter.value, *kept);
         }
     }
-}
+);

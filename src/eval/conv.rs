@@ -91,9 +91,16 @@ impl Convolution<'_> {
     }
 }
 
-vectorised! {
+vectorised!(
     /// Adds one input pixel's products to `sums`, and exactly what each step rounds away to `lost`.
-    fn add_compensated(filter: &Filter<f32>, tap: usize, channels: &[u32], values: &[f64], sums: &mut [f64], lost: &mut [f64]) {
+    fn add_compensated(
+        filter: &Filter<f32>,
+        tap: usize,
+        channels: &[u32],
+        values: &[f64],
+        sums: &mut [f64],
+        lost: &mut [f64],
+    ) {
         for (&channel, &value) in channels.iter().zip(values) {
             let (first, weights) = filter.row(tap, channel as usize);
             for ((sum, lost), &weight) in sums[first..].iter_mut().zip(&mut lost[first..]).zip(weights) {
@@ -103,4 +110,4 @@ vectorised! {
             }
         }
     }
-}
+);

@@ -128,16 +128,25 @@ impl Step<'_> {
     }
 }
 
-vectorised! {
-    fn transposed<T: Copy + Default + Into<f32>>(filter: &Filter<T>, zeros: Option<&[i32]>, shapes: [Shape; 2], from: &[f32], to: &mut [f32]) {
+vectorised!(
+    fn transposed<T: Copy + Default + Into<f32>>(
+        filter: &Filter<T>,
+        zeros: Option<&[i32]>,
+        shapes: [Shape; 2],
+        from: &[f32],
+        to: &mut [f32],
+    ) {
         let [shape, output] = shapes;
-        for (pixel, from) in from.chunks(output.channels).enumerate().filter(|(_, from)| from.iter().any(|&g| g != 0.0)) {
+        for (pixel, from) in from.chunks(output.channels).enumerate().filter(|(_, from)| from.iter().any(|&g| g != 0.0))
+        {
             let groups = from.chunks(filter.width()).zip(zeros.unwrap_or_default().chunks(filter.width()));
-            let offsets: Vec<f32> = groups.map(|(from, zeros)| from.iter().zip(zeros).map(|(g, &zero)| g * zero as f32).sum()).collect();
+            let offsets: Vec<f32> =
+                groups.map(|(from, zeros)| from.iter().zip(zeros).map(|(g, &zero)| g * zero as f32).sum()).collect();
             for (tap, source) in filter.window.reads(shape, output, pixel) {
                 for channel in 0..shape.channels {
                     let (first, weights) = filter.row(tap, channel);
-                    let ((weights, weight_rest), (slopes, slope_rest)) = (weights.as_chunks::<16>(), from[first..][..weights.len()].as_chunks::<16>());
+                    let ((weights, weight_rest), (slopes, slope_rest)) =
+                        (weights.as_chunks::<16>(), from[first..][..weights.len()].as_chunks::<16>());
                     let mut lanes = [0.0f32; 16];
                     for (weights, slopes) in weights.iter().zip(slopes) {
                         (0..16).for_each(|lane| lanes[lane] += weights[lane].into() * slopes[lane]);
@@ -145,11 +154,12 @@ vectorised! {
                     for half in [8, 4, 2, 1] {
                         (0..half).for_each(|lane| lanes[lane] += lanes[lane + half]);
                     }
-                    let rest: f32 = weight_rest.iter().zip(slope_rest).map(|(&weight, slope)| weight.into() * slope).sum();
+                    let rest: f32 =
+                        weight_rest.iter().zip(slope_rest).map(|(&weight, slope)| weight.into() * slope).sum();
                     let offset = if offsets.is_empty() { 0.0 } else { offsets[channel / filter.depth()] };
                     to[source * shape.channels + channel] += lanes[0] + rest - offset;
                 }
             }
         }
     }
-}
+);

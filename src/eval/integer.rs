@@ -95,9 +95,15 @@ impl Sums {
     }
 }
 
-vectorised! {
+vectorised!(
     /// Stores one pixel's new codes, appends those that moved at `end`, and says whether any is hot.
-    fn list_changes(values: &[f64], codes: &mut [i16], channels: &mut [u32], steps: &mut [i16], end: &mut usize) -> bool {
+    fn list_changes(
+        values: &[f64],
+        codes: &mut [i16],
+        channels: &mut [u32],
+        steps: &mut [i16],
+        end: &mut usize,
+    ) -> bool {
         let mut is_hot = false;
         for (chunk, (values, codes)) in values.chunks(32).zip(codes.chunks_mut(32)).enumerate() {
             let (mut moves, mut moved) = ([0; 32], 0u32);
@@ -117,15 +123,15 @@ vectorised! {
         }
         is_hot
     }
-}
+);
 
-vectorised! {
+vectorised!(
     fn requantize(rule: &Requantize, sums: &[i32], codes: &mut [f64]) {
         rule.apply(sums, codes);
     }
-}
+);
 
-vectorised! {
+vectorised!(
     /// Takes from each sum what its pair of products loses to 16 bits.
     fn saturate(sums: &mut [i32], weights: [&[i8]; 2], codes: [i16; 2]) {
         for ((sum, &a), &b) in sums.iter_mut().zip(weights[0]).zip(weights[1]) {
@@ -133,7 +139,7 @@ vectorised! {
             *sum = sum.wrapping_add(pair.clamp(i16::MIN.into(), i16::MAX.into()) - pair);
         }
     }
-}
+);
 
 /// Visits each pair of one window whose codes are large enough to saturate. The visitor gets the
 /// first output channel, the two rows of weights, and each code with its index, or none in padding.

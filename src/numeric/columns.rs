@@ -52,11 +52,13 @@ impl Columns {
     }
 }
 
-vectorised! {
+vectorised!(
     fn pack(columns: &Columns, rows: Rows<f32>, packed: &mut [f32]) {
         for (&row, packed) in rows.chosen.iter().zip(packed.chunks_mut(columns.stride())) {
             let mut filled = 0;
-            for (run, (places, count)) in rows.data[row as usize * rows.stride..].as_chunks::<RUN>().0.iter().zip(&columns.runs) {
+            for (run, (places, count)) in
+                rows.data[row as usize * rows.stride..].as_chunks::<RUN>().0.iter().zip(&columns.runs)
+            {
                 let picked: [f32; RUN] = match_target! {
                     // SAFETY: this arm is compiled only into a function that runs where AVX2 is
                     // present, and each array has the size of the vector that it is read as.
@@ -72,4 +74,4 @@ vectorised! {
             }
         }
     }
-}
+);

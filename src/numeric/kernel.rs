@@ -119,8 +119,7 @@ fn prefetch<T>(data: &[T], first: usize, count: usize) {
     }
 }
 
-vectorised! {
-
+vectorised!(
     fn add_product<T: Copy + Into<f64>>(product: &Product<T>, next: Next<T>, out: &mut [f64], stride: usize) {
         let mut work = Work { product, next, out, stride };
         // Each tile fills the vector registers: fewer rows leave room for more columns.
@@ -130,7 +129,7 @@ vectorised! {
             _ => work.run::<2, 2, { cfg!(target_arch = "aarch64") }>(),
         }
     }
-}
+);
 
 struct Work<'a, T> {
     product: &'a Product<'a, T>,
@@ -227,7 +226,7 @@ impl<T: Copy + Into<f64>> Work<'_, T> {
     }
 }
 
-vectorised! {
+vectorised!(
     /// `out += Σⱼ factors[j] · rows[j]`, wrapping as an engine's 32-bit accumulator does.
     pub fn add_integer_rows(factors: &[i16], rows: Rows<i8>, out: &mut [i32]) {
         #[inline(always)]
@@ -252,7 +251,7 @@ vectorised! {
         let column = panels::<16>(factors, rows, column, out);
         panels::<1>(factors, rows, column, out);
     }
-}
+);
 
 #[cfg(test)]
 mod tests {
