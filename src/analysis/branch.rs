@@ -134,7 +134,9 @@ impl Search<'_, '_, '_> {
             findings.values.iter().map(|&value| if favours_largest { largest } else { value }).collect();
         let (mut nodes, mut weight) = (Vec::new(), 0);
         let mut room = self.job.budget.less(self.frontier.bytes()).memory;
-        while weight < 4 * LANES && (room > 0 || nodes.is_empty()) {
+        // Threads wait for one another at the end of a round, so rounds grow with the search.
+        let wanted = LANES * (self.frontier.len() / 4).clamp(4, 32);
+        while weight < wanted && (room > 0 || nodes.is_empty()) {
             let best = top_class((0..ends).map(|end| self.frontier.top(end) - floors[end].max(f64::MIN)));
             let order = if round.is_multiple_of(2) { [ends, best] } else { [best, ends] };
             let Some(mut node) = order.into_iter().chain(0..ends).find_map(|queue| self.frontier.pop(queue)) else {

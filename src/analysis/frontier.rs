@@ -85,6 +85,10 @@ impl Frontier {
         self.queues.iter().flatten().map(|node| &node.0)
     }
 
+    pub fn len(&self) -> usize {
+        self.queues.iter().map(BinaryHeap::len).sum()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.queues.iter().all(BinaryHeap::is_empty)
     }

@@ -10,7 +10,10 @@ use super::{
 };
 use crate::{
     graph::{Activation, NodeId},
-    numeric::{Interval, rounding::gamma},
+    numeric::{
+        Interval,
+        rounding::{gamma, sum_by},
+    },
 };
 
 /// One pixel on its way through a curve.
@@ -35,6 +38,60 @@ impl Site {
     pub fn of_relu(pixel: usize, before: Vec<f64>, patch: Patch) -> Self {
         Self::new(pixel, before.clone(), before.into_iter().map(|value| value.max(0.0)).collect(), patch, Curve::Relu)
     }
+
+    /// Gives nothing on an overflow.
+    fn straighten(&mut self, ranges: &[Interval]) -> Option<Lines> {
+        let spread = Some(self.patch.spread(ranges)).filter(|spread| spread.squared_reach().is_finite())?;
+        let bounds = spread.around(&self.before);
+        let (mut slopes, mut constants, mut open) = (vec![0.0; bounds.len()], vec![0.0; bounds.len()], Vec::new());
+        for (channel, ((&bounds, slope), constant)) in bounds.iter().zip(&mut slopes).zip(&mut constants).enumerate() {
+            match self.curve.as_line(bounds) {
+                Some(line) => (*slope, *constant) = line,
+                None => open.push(channel),
+            }
+        }
+        if self.curve == Curve::Relu {
+            self.known = bounds.into_iter().map(|z| Interval { low: z.low.max(0.0), high: z.high.max(0.0) }).collect();
+        }
+        Some(Lines { slopes, constants, open, reach: spread.reach })
+    }
+
+    /// Takes the patch through the curve, with one of `fates` for each open channel. Returns the
+    /// squared length of the numbers that this rounds.
+    fn settle(&mut self, Lines { mut slopes, mut constants, open, reach }: Lines, fates: Vec<Fate>) -> f64 {
+        let (is_relu, mut units) = (self.curve == Curve::Relu, Vec::new());
+        for (channel, fate) in open.into_iter().zip(fates) {
+            (slopes[channel], constants[channel]) = (fate.slope, fate.constant);
+            match fate.symbol {
+                Some(symbol) => units.push((channel, symbol)),
+                None if is_relu && fate.slope == 0.0 => self.known[channel] = Interval::point(0.0),
+                None => {}
+            }
+        }
+        self.patch.scale(&slopes);
+        let lines = || slopes.iter().zip(&constants).zip(self.before.iter().zip(&self.after));
+        for (sum, ((slope, constant), (before, after))) in self.patch.constants().iter_mut().zip(lines()) {
+            *sum += slope * before + constant - after;
+        }
+        self.patch.add_symbols(&units);
+        // A ReLU rounds only where it may switch, and there its base is within its reach.
+        if is_relu {
+            return sum_by(&reach, |reach| reach * reach);
+        }
+        let sizes = lines().zip(reach).map(|(((slope, constant), (before, after)), reach)| {
+            slope * (reach + before.abs()) + constant.abs() + after.abs()
+        });
+        sizes.map(|size| size * size).sum()
+    }
+}
+
+/// The line that a site's curve is on each channel.
+struct Lines {
+    slopes: Vec<f64>,
+    constants: Vec<f64>,
+    /// The channels where it may not be one.
+    open: Vec<usize>,
+    reach: Vec<f64>,
 }
 
 impl Walk<'_> {
@@ -107,34 +164,23 @@ impl Walk<'_> {
 
     /// Takes each site's patch through its curve, and returns the rounding error of doing so.
     pub fn bend(&mut self, sites: &mut [Site]) -> Result<f64, Halt> {
-        let budget = self.budget().less(8 * sites.iter().map(|site| site.patch.coefficients.len()).sum::<usize>());
-        let (mut candidates, mut lines, mut numbers) = (Vec::new(), Vec::with_capacity(sites.len()), 0);
-        for site in sites.iter_mut() {
+        let size: usize = sites.iter().map(|site| site.patch.coefficients.len()).sum();
+        let (budget, ranges) = (self.budget().less(8 * size), &self.skeleton.ranges);
+        let all_lines = budget.map(&mut *sites, size, |site| site.straighten(ranges))?;
+        let all_lines: Vec<Lines> = all_lines.into_iter().collect::<Option<_>>().ok_or(Halt::Overflow)?;
+        let (mut candidates, mut numbers) = (Vec::new(), 0);
+        for (site, lines) in sites.iter().zip(&all_lines).filter(|(_, lines)| !lines.open.is_empty()) {
             budget.check_time()?;
-            let (curve, spread) = (site.curve, site.patch.spread(&self.skeleton.ranges));
-            if !spread.squared_reach().is_finite() {
-                return Err(Halt::Overflow);
-            }
-            let mut symbols: Option<Arc<[u32]>> = None;
-            let mut fates = Vec::with_capacity(site.before.len());
-            for (channel, &before) in site.before.iter().enumerate() {
-                let bounds = Interval::point(before) + spread.range(channel);
-                let line = curve.as_line(bounds);
-                if line.is_none() {
-                    // Its form is held twice while it is stored, and it may add a row to the patch.
-                    numbers += 2 * site.patch.symbols.len() + site.before.len() + 32;
-                    budget.check_numbers(numbers)?;
-                    let symbols = symbols.get_or_insert_with(|| site.patch.symbols[..].into()).clone();
-                    let mut form = Form { symbols, coefficients: site.patch.column(channel).collect(), slop: 0.0 };
-                    form.coefficients[0] += before;
-                    candidates.push(Candidate { form, curve, bounds: Interval::ALL, partner: None });
-                }
-                if curve == Curve::Relu {
-                    site.known.push(Interval::new(bounds.low.max(0.0), bounds.high.max(0.0)));
-                }
-                fates.push(line.map(Fate::line));
-            }
-            lines.push((fates, spread.reach));
+            // A form is held twice while it is stored, and it may add a row to the patch.
+            numbers += lines.open.len() * (2 * site.patch.symbols.len() + site.before.len() + 32);
+            budget.check_numbers(numbers)?;
+            let symbols: Arc<[u32]> = site.patch.symbols[..].into();
+            candidates.extend(lines.open.iter().map(|&channel| {
+                let mut form =
+                    Form { symbols: symbols.clone(), coefficients: site.patch.column(channel).collect(), slop: 0.0 };
+                form.coefficients[0] += site.before[channel];
+                Candidate { form, curve: site.curve, bounds: Interval::ALL, partner: None }
+            }));
         }
         if candidates.iter().filter(|candidate| candidate.curve.is_piecewise()).count() / 4
             > self.pass.effort.most_units
@@ -144,30 +190,10 @@ impl Walk<'_> {
         self.matcher.iter_mut().try_for_each(|matcher| matcher.propose(self.skeleton, &mut candidates, budget))?;
         let layer = self.skeleton.layers.len() - 1;
         let mut decided = self.skeleton.add_stage(candidates, layer, self.pass.effort, budget)?.into_iter();
-        let mut squares = 0.0;
-        for (site, (fates, reach)) in sites.iter_mut().zip(lines) {
-            budget.check_time()?;
-            let is_relu = site.curve == Curve::Relu;
-            let fates: Vec<Fate> = fates.into_iter().filter_map(|line| line.or_else(|| decided.next())).collect();
-            site.patch.scale(&fates.iter().map(|fate| fate.slope).collect::<Vec<_>>());
-            for (channel, fate) in fates.iter().enumerate() {
-                let (before, after) = (site.before[channel], site.after[channel]);
-                site.patch.coefficients[channel] += fate.slope * before + fate.constant - after;
-                // A ReLU rounds only where it may switch, and there its base is within its reach.
-                squares += if is_relu {
-                    reach[channel]
-                } else {
-                    fate.slope * (reach[channel] + before.abs()) + fate.constant.abs() + after.abs()
-                }
-                .powi(2);
-                if let Some(symbol) = fate.symbol {
-                    site.patch.symbols.push(symbol);
-                    site.patch.coefficients.extend((0..fates.len()).map(|column| f64::from(column == channel)));
-                } else if is_relu && fate.slope == 0.0 {
-                    site.known[channel] = Interval::point(0.0);
-                }
-            }
-        }
+        let fates: Vec<Vec<_>> =
+            all_lines.iter().map(|lines| decided.by_ref().take(lines.open.len()).collect()).collect();
+        let sites = sites.iter_mut().zip(all_lines).zip(fates);
+        let squares: f64 = budget.map(sites, size, |((site, lines), fates)| site.settle(lines, fates))?.iter().sum();
         Ok(gamma(10) * squares.sqrt())
     }
 }

@@ -1,5 +1,7 @@
 //! The limits that long computations watch.
 
+use rayon::prelude::*;
+
 /// Why a computation gave up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Halt {
@@ -30,6 +32,20 @@ impl Budget<'_> {
     /// Checks that this many `f64` fit.
     pub fn check_numbers(&self, count: usize) -> Result<(), Halt> {
         if count.saturating_mul(size_of::<f64>()) > self.memory { Err(Halt::Memory) } else { Ok(()) }
+    }
+
+    /// Works on each item while there is time, and keeps their order. `steps` is about how many
+    /// numbers that handles in all, and only many are shared among threads.
+    pub(super) fn map<T: Send, U: Send>(
+        &self,
+        items: impl IntoIterator<Item = T>,
+        steps: usize,
+        work: impl Fn(T) -> U + Sync,
+    ) -> Result<Vec<U>, Halt> {
+        if steps < 1 << 17 {
+            return self.check_time().map(|()| items.into_iter().map(work).collect());
+        }
+        Vec::from_iter(items).into_par_iter().map(|item| self.check_time().map(|()| work(item))).collect()
     }
 
     /// What is left beside this many bytes.

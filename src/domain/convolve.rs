@@ -1,7 +1,5 @@
 //! The convolution of a field of forms, which is where a pass spends its time.
 
-use rayon::prelude::*;
-
 use super::{
     Budget, Halt,
     form::{places, union},
@@ -12,6 +10,9 @@ use crate::{
     graph::{Filter, Placement, Shape},
     numeric::{Columns, Interval, Product, rounding::inflate},
 };
+
+/// The multiply-adds in a run of pixels that one thread takes.
+const RUN_WORK: usize = 1 << 25;
 
 /// A patch without its channels and symbols that are all zero.
 pub(super) struct Packed {
@@ -71,7 +72,7 @@ pub(super) struct Aids<'a> {
 impl Target<'_> {
     /// The channels worth computing, if picking them out pays.
     fn live_channels(&self, pixel: usize, filter: &Filter<f32>, screen: Screen) -> Option<Columns> {
-        (filter.groups == 1 && filter.outputs >= 128 && self.patch.symbols.len() >= 6).then_some(())?;
+        (filter.groups == 1 && filter.outputs >= 128 && self.patch.symbols.len() >= 5).then_some(())?;
         let squares: f64 = self.sources.iter().flatten().map(|(_, source)| source.squared_reach).sum();
         let limit = (screen.floor - inflate(screen.filter_norm * squares.sqrt())).next_down();
         let is_off = screen.base[pixel * filter.outputs..][..filter.outputs].iter().map(|&base| base < limit);
@@ -102,10 +103,12 @@ pub(super) fn convolve(
     budget: Budget,
 ) -> Result<(Field, Load), Halt> {
     let ([input, output], window) = (shapes, filter.window);
-    budget.check_numbers(2 * numbers_in(&field))?;
+    let size = numbers_in(&field);
+    budget.check_numbers(2 * size)?;
     let pixels = readers(window, shapes, &field);
-    let pack = |patch: Patch| budget.check_time().map(|()| Packed::new(&patch, ranges));
-    let packed: Vec<_> = field.into_iter().map(|patch| patch.map(pack).transpose()).collect::<Result<_, _>>()?;
+    let mut packed: Vec<_> = field.iter().map(|_| None).collect();
+    let sources = packed.iter_mut().zip(field).filter_map(|(packed, patch)| Some((packed, patch?)));
+    budget.map(sources, size, |(packed, patch)| *packed = Some(Packed::new(&patch, ranges)))?;
     let mut numbers: usize = packed.iter().flatten().map(|packed| packed.coefficients.len()).sum();
     let (mut squares, mut work, mut outs) = (0.0, 0, Vec::with_capacity(pixels.len()));
     for &pixel in &pixels {
@@ -127,19 +130,23 @@ pub(super) fn convolve(
     };
     let live = |(target, &pixel): (&Target, &usize)| target.live_channels(pixel, filter, aids.screen?);
     let live: Vec<_> = rest.iter().zip(&pixels[pixels.len() - rest.len()..]).map(live).collect();
-    // One kernel position at a time, so that its weights stay in cache across the pixels.
-    for tap in 0..window.taps() {
-        let add_tap = |(target, live): (&mut Target, &Option<Columns>)| target.add_tap(filter, tap, live.as_ref());
-        if work / window.taps() < 1 << 22 {
-            rest.iter_mut().zip(&live).for_each(add_tap);
-        } else {
-            rest.par_iter_mut().zip(&live).try_for_each(|out| budget.check_time().map(|()| add_tap(out)))?;
+    let fill = |targets: &mut [Target], live: &[Option<Columns>]| {
+        // One kernel position at a time, so that its weights stay in cache across the pixels.
+        for tap in 0..window.taps() {
+            budget.check_time()?;
+            targets.iter_mut().zip(live).for_each(|(target, live)| target.add_tap(filter, tap, live.as_ref()));
         }
-    }
-    let mut scratch = Vec::new();
-    for (target, live) in rest.iter_mut().zip(&live).filter_map(|(target, live)| Some((target, live.as_ref()?))) {
-        target.patch.coefficients.chunks_mut(filter.outputs).for_each(|row| live.unpack(row, &mut scratch));
-    }
+        let mut scratch = Vec::new();
+        for (target, live) in targets.iter_mut().zip(live).filter_map(|(target, live)| Some((target, live.as_ref()?))) {
+            target.patch.coefficients.chunks_mut(filter.outputs).for_each(|row| live.unpack(row, &mut scratch));
+        }
+        Ok(())
+    };
+    let run = (rest.len() * RUN_WORK / (work + 1)).max(1);
+    budget
+        .map(rest.chunks_mut(run).zip(live.chunks(run)), work / 64, |(targets, live)| fill(targets, live))?
+        .into_iter()
+        .collect::<Result<(), Halt>>()?;
     let mut out = vec![None; output.pixels()];
     pixels.into_iter().zip(outs).for_each(|(pixel, target)| out[pixel] = Some(target.patch));
     let depth = packed.iter().flatten().map(|packed| packed.channels.len()).max().unwrap_or(0);

@@ -54,8 +54,7 @@ impl Curve {
     #[inline]
     pub fn as_line(self, z: Interval) -> Option<(f64, f64)> {
         match self {
-            Self::Relu if z.high <= 0.0 => Some((0.0, 0.0)),
-            Self::Relu if z.low >= 0.0 => Some((1.0, 0.0)),
+            Self::Relu => ((z.high <= 0.0) | (z.low >= 0.0)).then_some((f64::from(z.high > 0.0), 0.0)),
             Self::Round { doubt, .. } => {
                 let z = z.widen(doubt);
                 (self.value(z.low) == self.value(z.high)).then(|| (0.0, self.value(z.low)))

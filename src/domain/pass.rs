@@ -127,19 +127,17 @@ impl<'a> Walk<'a> {
     }
 
     /// The range of each channel of each pixel of a node that has a patch, and their squared reach.
-    pub fn bounds(&self, node: NodeId, layer: &Layer) -> (Vec<Vec<Interval>>, f64) {
-        let (mut bounds, mut squares) = (vec![Vec::new(); layer.field.len()], 0.0);
-        for (pixel, patch) in layer.field.iter().enumerate().filter_map(|(pixel, patch)| Some((pixel, patch.as_ref()?)))
-        {
-            let (spread, known) =
-                (patch.spread(&self.skeleton.ranges), layer.known.get(pixel).map_or(&[][..], |known| known));
-            let ranges = self.pass.base(node, pixel).iter().enumerate().map(|(channel, &base)| {
-                (Interval::point(base) + spread.range(channel))
-                    .meet(known.get(channel).copied().unwrap_or(Interval::ALL))
-            });
-            (bounds[pixel], squares) = (ranges.collect(), squares + spread.squared_reach());
-        }
-        (bounds, squares)
+    pub fn bounds(&self, node: NodeId, layer: &Layer) -> Result<(Vec<Vec<Interval>>, f64), Halt> {
+        let (pass, ranges, mut bounds) = (self.pass, &self.skeleton.ranges, vec![Vec::new(); layer.field.len()]);
+        let pixels =
+            (0..).zip(&mut bounds).filter_map(|(pixel, bounds)| Some((pixel, layer.field[pixel].as_ref()?, bounds)));
+        let squares = pass.budget.map(pixels, numbers_in(&layer.field), |(pixel, patch, bounds)| {
+            let (spread, known) = (patch.spread(ranges), layer.known.get(pixel).map_or(&[][..], |known| known));
+            *bounds = spread.around(pass.base(node, pixel));
+            bounds.iter_mut().zip(known).for_each(|(range, &known)| *range = range.meet(known));
+            spread.squared_reach()
+        })?;
+        Ok((bounds, squares.iter().sum()))
     }
 
     /// A screen for a convolution whose only reader clips it from below.

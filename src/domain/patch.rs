@@ -43,6 +43,13 @@ impl Spread {
         Interval::new(self.low[channel] - margin, self.high[channel] + margin)
     }
 
+    /// The range of each channel plus its base.
+    pub fn around(&self, base: &[f64]) -> Vec<Interval> {
+        let mut ranges = vec![Interval::ALL; base.len()];
+        shift_ranges(self, base, &mut ranges);
+        ranges
+    }
+
     pub fn squared_reach(&self) -> f64 {
         sum_by(&self.reach, |reach| reach * reach)
     }
@@ -86,6 +93,16 @@ impl Patch {
         patch
     }
 
+    /// Adds each new symbol to its channel.
+    pub fn add_symbols(&mut self, units: &[(usize, u32)]) {
+        let (channels, start) = (self.channels(), self.coefficients.len());
+        self.coefficients.resize(start + units.len() * channels, 0.0);
+        for (row, &(channel, symbol)) in self.coefficients[start..].chunks_mut(channels).zip(units) {
+            row[channel] = 1.0;
+            self.symbols.push(symbol);
+        }
+    }
+
     pub fn scale(&mut self, factors: &[f64]) {
         scale_rows(&mut self.coefficients, factors);
     }
@@ -104,6 +121,16 @@ impl Patch {
         spread
     }
 }
+
+vectorised!(
+    fn shift_ranges(spread: &Spread, base: &[f64], ranges: &mut [Interval]) {
+        let count = spread.reach.len();
+        assert!([spread.low.len(), spread.high.len(), base.len(), ranges.len()] == [count; 4]);
+        for channel in 0..count {
+            ranges[channel] = Interval::point(base[channel]) + spread.range(channel);
+        }
+    }
+);
 
 vectorised!(
     fn scale_rows(rows: &mut [f64], factors: &[f64]) {
@@ -160,10 +187,7 @@ pub(super) fn convolve_inputs(
     let mut field: Field = vec![None; output.pixels()];
     for (symbol, &planar) in (1..).zip(indices) {
         let (channel, pixel) = (planar / input.pixels(), planar % input.pixels());
-        let readers = (0..filter.window.taps()).filter_map(|tap| {
-            Some((tap, filter.window.reader(output, tap, (pixel / input.width, pixel % input.width))?))
-        });
-        for (tap, reader) in readers {
+        for (tap, reader) in filter.window.feeds(input, output, pixel) {
             let patch = field[reader].get_or_insert_with(|| Patch::zeros(vec![0], filter.outputs));
             let ((first, weights), start) = (filter.row(tap, channel), patch.coefficients.len());
             patch.symbols.push(symbol);

@@ -4,7 +4,7 @@ use super::{
     Halt,
     bend::Site,
     pass::{Layer, Walk},
-    patch::{Patch, readers},
+    patch::{Patch, numbers_in, readers},
 };
 use crate::{
     graph::{NodeId, Window},
@@ -82,40 +82,37 @@ impl Walk<'_> {
         let (shape, channels) = (graph.shape_before(node), node.shape.channels);
         let pass = self.pass;
         let base = |id: NodeId, pixel: usize| pass.base(id, pixel);
-        let (bounds, squares) = self.bounds(node.inputs[0], &input);
+        let (bounds, squares) = self.bounds(node.inputs[0], &input)?;
+        let size = numbers_in(&input.field);
         let pixels = readers(window, [shape, node.shape], &input.field);
         let cell = |(_, source): (usize, usize)| Cell {
             base: base(node.inputs[0], source),
             patch: input.field[source].as_ref(),
             bounds: &bounds[source],
         };
-        let contest = |&pixel: &usize| {
-            pass.budget.check_time()?;
-            Ok(Contest::new(window.reads(shape, node.shape, pixel).map(cell).collect(), channels))
-        };
-        let mut contests: Vec<_> = pixels.iter().map(contest).collect::<Result<_, Halt>>()?;
+        let contest =
+            |&pixel: &usize| Contest::new(window.reads(shape, node.shape, pixel).map(cell).collect(), channels);
+        let mut contests = pass.budget.map(&pixels, size, contest)?;
         // Known bounds hold before the input's own noise, so trusting them can repeat that noise.
         let known_noise = if input.known.is_empty() { 0.0 } else { 4.0 * input.noise };
         let selection_noise = graph.gain(node).lipschitz * (known_noise + gamma(4) * squares.sqrt());
         let (mut noise, ones) = (selection_noise, vec![1.0; channels]);
         for round in 0.. {
-            let mut sites = Vec::new();
-            for (index, contest) in contests.iter_mut().enumerate() {
-                pass.budget.check_time()?;
-                sites.extend(contest.challenge(round, index));
-            }
+            let sites = pass
+                .budget
+                .map(contests.iter_mut().enumerate(), size, |(index, contest)| contest.challenge(round, index))?;
+            let mut sites: Vec<_> = sites.into_iter().flatten().collect();
             if sites.is_empty() {
                 break;
             }
             noise += 2.0 * self.bend(&mut sites)?;
-            let mut squares = 0.0;
-            for site in sites {
-                pass.budget.check_time()?;
-                let leader = &mut contests[site.pixel].patch;
-                *leader = Patch::combine(&[(leader, &ones), (&site.patch, &ones)], channels);
-                squares += leader.spread(&self.skeleton.ranges).squared_reach();
-            }
-            noise += gamma(4) * squares.sqrt();
+            let ranges = &self.skeleton.ranges;
+            let leaders = pass.budget.map(sites, size, |site| {
+                let leader = Patch::combine(&[(&contests[site.pixel].patch, &ones), (&site.patch, &ones)], channels);
+                (site.pixel, leader.spread(ranges).squared_reach(), leader)
+            })?;
+            noise += gamma(4) * leaders.iter().map(|(_, squares, _)| squares).sum::<f64>().sqrt();
+            leaders.into_iter().for_each(|(index, _, leader)| contests[index].patch = leader);
         }
         let mut field = vec![None; node.shape.pixels()];
         for (pixel, mut contest) in pixels.into_iter().zip(contests) {

@@ -26,7 +26,7 @@ impl Walk<'_> {
         let slop = error + input.noise;
         let whole = |range: Interval| Interval::new(range.low.ceil().max(-128.0), range.high.floor().min(255.0));
         let mut codes: Vec<_> = trace.values(node.inputs[0]).iter().map(|&code| Interval::point(code)).collect();
-        for (pixel, bounds) in self.bounds(node.inputs[0], &input).0.iter().enumerate() {
+        for (pixel, bounds) in self.bounds(node.inputs[0], &input)?.0.iter().enumerate() {
             codes[pixel * shapes[0].channels..]
                 .iter_mut()
                 .zip(bounds)

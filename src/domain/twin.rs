@@ -40,11 +40,12 @@ impl Matcher {
         if candidates.is_empty() || candidates.len() * self.lengths.len() > MOST_COMPARISONS {
             return Ok(());
         }
-        budget.check_time()?;
         // With few inputs, unrelated neurons look alike by chance.
         let angle: f64 = if skeleton.inputs() < 8 { 1e-3 } else { 0.15 };
         skeleton.extend(&mut self.probes);
-        for candidate in candidates.iter_mut().filter(|candidate| !matches!(candidate.curve, Curve::Round { .. })) {
+        let steps = candidates.len() * self.lengths.len() * LANES / 4;
+        let candidates = candidates.iter_mut().filter(|candidate| !matches!(candidate.curve, Curve::Round { .. }));
+        budget.map(candidates, steps, |candidate| {
             let own = self.probes.of(&candidate.form);
             let mut best = (1.0 - angle * angle).sqrt() * dot(&own, &own).sqrt();
             for (unit, (other, &length)) in self.probes.arguments.iter().zip(&self.lengths).enumerate() {
@@ -58,7 +59,7 @@ impl Matcher {
                     }
                 }
             }
-        }
+        })?;
         Ok(())
     }
 }

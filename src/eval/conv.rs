@@ -9,30 +9,78 @@ use crate::{
     },
 };
 
-/// The nonzero channels of the input pixels that a convolution reads.
-struct Nonzero {
-    channels: Vec<u32>,
-    values: Vec<f64>,
-    /// For each pixel that is read: its range in the two lists, and its squared length.
-    pixels: Vec<Option<(usize, usize, f64)>>,
-}
-
-impl Nonzero {
-    fn list(&mut self, pixel: usize, values: &[f64]) -> (usize, usize, f64) {
-        *self.pixels[pixel].get_or_insert_with(|| {
-            let (start, mut end) = (self.values.len(), self.values.len());
-            self.channels.resize(start + values.len(), 0);
-            self.values.resize(start + values.len(), 0.0);
-            for (channel, &value) in values.iter().enumerate() {
-                (self.channels[end], self.values[end]) = (channel as u32, value);
-                end += usize::from(value != 0.0);
-            }
-            self.channels.truncate(end);
-            self.values.truncate(end);
-            (start, end, sum_by(&self.values[start..], |value| value * value))
-        })
+/// How many pixels share a product, which then skips only the channels that are zero in all of them.
+fn group_size(filter: &Filter<f32>) -> usize {
+    match filter.outputs {
+        // Starting a product costs as much as doing it.
+        ..=64 => 24,
+        65..256 => 1,
+        // The weights are not in cache, so they are best read once.
+        _ => 6,
     }
 }
+
+/// Which channels are not zero, in the input pixels that a convolution reads.
+struct Nonzero<'a> {
+    input: &'a [f64],
+    channels: usize,
+    /// A bit for each channel, from a new word for each pixel.
+    masks: Vec<u64>,
+    /// For each pixel that is read: how many they are, and its squared length.
+    pixels: Vec<Option<(usize, f64)>>,
+}
+
+impl<'a> Nonzero<'a> {
+    fn new(input: &'a [f64], shape: Shape) -> Self {
+        let masks = vec![0; shape.pixels() * shape.channels.div_ceil(64)];
+        Self { input, channels: shape.channels, masks, pixels: vec![None; shape.pixels()] }
+    }
+
+    fn note(&mut self, pixel: usize) -> (usize, f64) {
+        *self.pixels[pixel].get_or_insert_with(|| {
+            let values = &self.input[pixel * self.channels..][..self.channels];
+            mark_nonzero(values, &mut self.masks[pixel * self.channels.div_ceil(64)..])
+        })
+    }
+
+    /// Lists the channels that are not zero in some of these noted pixels, and each pixel's values there.
+    fn gather(&self, pixels: &[usize], channels: &mut Vec<u32>, values: &mut Vec<f64>) {
+        let words = self.channels.div_ceil(64);
+        channels.clear();
+        for word in 0..words {
+            let mut mask = pixels.iter().fold(0, |mask, pixel| mask | self.masks[pixel * words + word]);
+            channels.extend((0..mask.count_ones()).map(|_| {
+                let lowest = mask.trailing_zeros();
+                mask &= mask - 1;
+                64 * word as u32 + lowest
+            }));
+        }
+        // Picking costs more than a few zeros do.
+        if 8 * channels.len() > 7 * self.channels {
+            channels.clear();
+            channels.extend(0..self.channels as u32);
+        }
+        values.clear();
+        for all in pixels.iter().map(|pixel| &self.input[pixel * self.channels..][..self.channels]) {
+            match channels.len() == all.len() {
+                true => values.extend_from_slice(all),
+                false => values.extend(channels.iter().map(|&channel| all[channel as usize])),
+            }
+        }
+    }
+}
+
+vectorised!(
+    /// Also gives the count of the marked values, and their squared length.
+    fn mark_nonzero(values: &[f64], masks: &mut [u64]) -> (usize, f64) {
+        let mut count = 0;
+        for (mask, values) in masks.iter_mut().zip(values.chunks(64)) {
+            *mask = values.iter().enumerate().fold(0, |mask, (bit, &value)| mask | u64::from(value != 0.0) << bit);
+            count += mask.count_ones() as usize;
+        }
+        (count, sum_by(values, |value| value * value))
+    }
+);
 
 /// One convolution of one input.
 pub(super) struct Convolution<'a> {
@@ -48,15 +96,16 @@ impl Convolution<'_> {
     /// square of a bound on each pixel's rounding error into its place in `noise`.
     pub fn compute(&self, pixels: &[usize], out: &mut [f64], noise: &mut [f64]) {
         let ([shape, output], Conv { filter, scale }) = (self.shapes, self.conv);
-        let mut nonzero = Nonzero { channels: Vec::new(), values: Vec::new(), pixels: vec![None; shape.pixels()] };
-        let mut work = vec![Vec::with_capacity(pixels.len()); filter.window.taps()];
-        for (slot, &pixel) in pixels.iter().enumerate() {
+        let mut nonzero = Nonzero::new(self.input, shape);
+        // For each kernel position: the places in `out` that it adds to, and the pixel that each reads.
+        let mut work = vec![(Vec::new(), Vec::new()); filter.window.taps()];
+        for (slot, &pixel) in (0..).zip(pixels) {
             let (mut depth, mut squares) = (0, f64::MIN_POSITIVE);
             for (tap, source) in filter.window.reads(shape, output, pixel) {
-                let (start, end, square) =
-                    nonzero.list(source, &self.input[source * shape.channels..][..shape.channels]);
-                work[tap].push((slot, start, end));
-                (depth, squares) = (depth.max(end - start), squares + square);
+                let (count, square) = nonzero.note(source);
+                work[tap].0.push(slot);
+                work[tap].1.push(source);
+                (depth, squares) = (depth.max(count), squares + square);
             }
             let relative = match self.precision {
                 Precision::Plain => self.conv.relative_error(depth),
@@ -64,16 +113,20 @@ impl Convolution<'_> {
             };
             noise[pixel] = relative * self.window_norm * squares.sqrt();
         }
-        let mut lost = vec![0.0; if self.precision == Precision::Compensated { out.len() } else { 0 }];
+        let (group, mut lost) = match self.precision {
+            Precision::Plain => (group_size(filter), Vec::new()),
+            Precision::Compensated => (1, vec![0.0; out.len()]),
+        };
+        let (mut channels, mut values) = (Vec::new(), Vec::new());
         // One kernel position at a time, so that its weights stay in cache across the pixels.
-        for (tap, work) in work.iter().enumerate() {
-            for &(slot, start, end) in work {
-                let (channels, values) = (&nonzero.channels[start..end], &nonzero.values[start..end]);
-                let first = slot * filter.outputs;
+        for (tap, (slots, sources)) in work.iter().enumerate() {
+            for (slots, sources) in slots.chunks(group).zip(sources.chunks(group)) {
+                nonzero.gather(sources, &mut channels, &mut values);
+                let first = slots[0] as usize * filter.outputs;
                 match self.precision {
-                    Precision::Plain => filter.add_product(tap, channels, values, &[slot as u32], out),
+                    Precision::Plain => filter.add_product(tap, &channels, &values, slots, out),
                     Precision::Compensated => {
-                        add_compensated(filter, tap, channels, values, &mut out[first..], &mut lost[first..])
+                        add_compensated(filter, tap, &channels, &values, &mut out[first..], &mut lost[first..])
                     }
                 }
             }

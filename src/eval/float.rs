@@ -6,29 +6,32 @@ use crate::{
     numeric::{
         Interval,
         rounding::{UNIT, gamma, length, two_sum},
+        vectorised,
     },
 };
 
-/// Writes the channels of each of `pixels` in turn into `out`, which holds zeros, and the square
-/// of a bound on each pixel's rounding error into its place in `noise`.
-pub(super) fn compute(
-    graph: &Graph,
-    node: &Node,
-    inputs: [&Layer; 2],
-    pixels: &[usize],
-    out: &mut [f64],
-    noise: &mut [f64],
-) {
-    let (shape, channels) = (graph.shape_before(node), node.shape.channels);
-    for (&pixel, out) in pixels.iter().zip(out.chunks_mut(channels)) {
-        let error = compute_pixel(node, shape, inputs, pixel, out);
-        noise[pixel] = if error == 0.0 { 0.0 } else { (error * error).max(f64::MIN_POSITIVE) };
+vectorised!(
+    /// Writes the channels of each of `pixels` in turn into `out`, which holds zeros, and the square
+    /// of a bound on each pixel's rounding error into its place in `noise`.
+    pub(super) fn compute(
+        graph: &Graph,
+        node: &Node,
+        inputs: [&Layer; 2],
+        pixels: &[usize],
+        out: &mut [f64],
+        noise: &mut [f64],
+    ) {
+        let (shape, channels) = (graph.shape_before(node), node.shape.channels);
+        for (&pixel, out) in pixels.iter().zip(out.chunks_mut(channels)) {
+            let error = compute_pixel(node, shape, inputs, pixel, out);
+            noise[pixel] = if error == 0.0 { 0.0 } else { (error * error).max(f64::MIN_POSITIVE) };
+        }
     }
-}
+);
 
 /// Returns a bound on the Euclidean length of the rounding error. Sums measure theirs exactly,
 /// because a quantizer after them can meet a tie that any doubt would leave undecided.
-#[inline]
+#[inline(always)]
 fn compute_pixel(node: &Node, shape: Shape, inputs: [&Layer; 2], pixel: usize, out: &mut [f64]) -> f64 {
     let at = |input: usize, pixel: usize| &inputs[input].values[pixel * shape.channels..][..shape.channels];
     let reads = |window: &Window| window.reads(shape, node.shape, pixel).map(|(_, source)| at(0, source));
@@ -102,6 +105,7 @@ fn compute_pixel(node: &Node, shape: Shape, inputs: [&Layer; 2], pixel: usize, o
 }
 
 /// Adds `terms` to `sums`, and returns all that rounding lost.
+#[inline(always)]
 fn add_exactly(sums: &mut [f64], terms: &[f64]) -> f64 {
     let mut total = 0.0;
     for (sum, &term) in sums.iter_mut().zip(terms) {

@@ -65,22 +65,34 @@ impl Sums {
     fn absorb(&mut self, conv: &IntConv, input: &Layer, shape: Shape, output: Shape) {
         let room = input.changed.len() * shape.channels + 1;
         let (mut channels, mut steps, mut end) = (vec![0; room], vec![0; room], 0);
-        let mut changes = Vec::with_capacity(input.changed.len());
+        // For each kernel position, so that its weights stay in cache: the pixels to add to, and their changes.
+        let (filter, mut work) = (&conv.filter, vec![Vec::new(); conv.filter.window.taps()]);
         for &pixel in &input.changed {
             let (range, start) = (pixel * shape.channels..(pixel + 1) * shape.channels, end);
             let codes = &mut self.codes[range.clone()];
             self.is_hot[pixel] = list_changes(&input.values[range], codes, &mut channels, &mut steps, &mut end);
-            changes.push(((pixel / shape.width, pixel % shape.width), start..end));
+            if start < end {
+                filter
+                    .window
+                    .feeds(shape, output, pixel)
+                    .for_each(|(tap, reader)| work[tap].push((reader, start..end)));
+            }
         }
-        let filter = &conv.filter;
         let is_plain = filter.groups == 1 && conv.weight_zero.iter().all(|&zero| zero == 0);
-        for tap in 0..filter.window.taps() {
-            for (place, range) in &changes {
-                let Some(reader) = filter.window.reader(output, tap, *place) else { continue };
+        for (tap, work) in work.into_iter().enumerate() {
+            for (reader, range) in work {
                 let sums = &mut self.sums[reader * output.channels..][..output.channels];
-                let (channels, steps) = (&channels[range.clone()], &steps[range.clone()]);
+                let (channels, steps) = (&channels[range.clone()], &steps[range]);
                 if is_plain {
                     add_integer_rows(steps, filter.rows(tap, channels), sums);
+                    continue;
+                }
+                if filter.is_depthwise() {
+                    let weights = filter.rows(tap, channels).data;
+                    for (channel, &step) in channels.iter().map(|&channel| channel as usize).zip(steps) {
+                        let weight = i32::from(weights[channel]) - conv.weight_zero[channel];
+                        sums[channel] = sums[channel].wrapping_add(i32::from(step).wrapping_mul(weight));
+                    }
                     continue;
                 }
                 for (&channel, &step) in channels.iter().zip(steps) {

@@ -29,6 +29,19 @@ pub(super) struct Layer {
     pub changed: Vec<usize>,
 }
 
+impl Layer {
+    /// Takes in the new values of these pixels, and notes those that differ.
+    fn store<'v>(&mut self, pixels: &[usize], values: impl Iterator<Item = &'v [f64]>) {
+        for (&pixel, fresh) in pixels.iter().zip(values) {
+            let stored = &mut self.values[pixel * fresh.len()..][..fresh.len()];
+            if stored != fresh {
+                stored.copy_from_slice(fresh);
+                self.changed.push(pixel);
+            }
+        }
+    }
+}
+
 #[derive(Clone)]
 pub struct Trace<'a> {
     graph: &'a Graph,
@@ -49,12 +62,12 @@ impl<'a> Trace<'a> {
         let shape = graph.input_shape();
         assert_eq!(input.len(), shape.len(), "the input does not fit the model");
         let blank = |node: &Node| Layer {
-            values: vec![0.0; node.shape.len()],
             noise: vec![0.0; node.shape.pixels()],
             changed: (0..node.shape.pixels()).collect(),
             ..Layer::default()
         };
         let mut trace = Self { graph, precision, layers: graph.nodes().iter().map(blank).collect() };
+        trace.layers[0].values = vec![0.0; shape.len()];
         for (planar, &value) in input.iter().enumerate() {
             trace.layers[0].values[shape.stored_index(planar)] = value.into();
         }
@@ -152,12 +165,10 @@ impl<'a> Trace<'a> {
                 }
                 _ => float::compute(self.graph, node, inputs, &pixels, &mut fresh, &mut layer.noise),
             }
-            for (&pixel, fresh) in pixels.iter().zip(fresh.chunks(node.shape.channels)) {
-                let stored = &mut layer.values[pixel * fresh.len()..][..fresh.len()];
-                if is_first || stored != fresh {
-                    stored.copy_from_slice(fresh);
-                    layer.changed.push(pixel);
-                }
+            if is_first {
+                (layer.values, layer.changed) = (std::mem::take(&mut fresh), pixels);
+            } else {
+                layer.store(&pixels, fresh.chunks(node.shape.channels));
             }
             let carried = match node.op {
                 Op::Quantize(_) => 0.0,

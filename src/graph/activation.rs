@@ -1,5 +1,7 @@
 //! Functions of one value.
 
+use std::hint::select_unpredictable;
+
 use crate::numeric::{Interval, rounding::UNIT};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -23,10 +25,8 @@ impl Activation {
     #[inline]
     pub fn apply(self, x: f64) -> f64 {
         match self {
-            Self::Clip { low, .. } if x < low => low,
-            Self::Clip { high, .. } if x > high => high,
-            Self::LeakyRelu(slope) if x < 0.0 => slope * x,
-            Self::Clip { .. } | Self::LeakyRelu(_) => x,
+            Self::Clip { low, high } => select_unpredictable(x < low, low, select_unpredictable(x > high, high, x)),
+            Self::LeakyRelu(slope) => select_unpredictable(x < 0.0, slope * x, x),
             Self::Sigmoid => 1.0 / (1.0 + (-x).exp()),
             Self::Tanh => x.tanh(),
         }

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 
 use super::Window;
 use crate::numeric::{
-    Product, Rows, parts,
+    Product, Rows,
     rounding::{UNIT, gamma, inflate},
 };
 
@@ -61,6 +61,11 @@ impl<T: Copy + Default> Filter<T> {
         self.inputs / self.groups
     }
 
+    /// Whether each channel feeds itself alone.
+    pub fn is_depthwise(&self) -> bool {
+        self.groups == self.outputs && self.groups == self.inputs
+    }
+
     /// The rows of these input channels at one kernel position.
     pub fn rows<'a>(&'a self, tap: usize, channels: &'a [u32]) -> Rows<'a, T> {
         let size = self.inputs * self.width();
@@ -94,9 +99,10 @@ impl Filter<f32> {
     pub fn add_product(&self, tap: usize, channels: &[u32], values: &[f64], targets: &[u32], out: &mut [f64]) {
         if self.groups == 1 {
             let (right, width) = (self.rows(tap, channels), self.outputs);
-            return Product { left: values, left_steps: (channels.len(), 1), right, targets, width }.add_to(out, width);
+            return Product { left: values, left_steps: (channels.len(), 1), right, targets, width }
+                .stream_to(out, width);
         }
-        if self.groups == self.outputs && self.groups == self.inputs {
+        if self.is_depthwise() {
             let weights = self.rows(tap, channels).data;
             for (&target, values) in targets.iter().zip(values.chunks(channels.len().max(1))) {
                 let sums = &mut out[target as usize * self.outputs..];
@@ -201,8 +207,7 @@ impl Conv {
     /// `nonzero` channels that are not zero.
     pub fn relative_error(&self, nonzero: usize) -> f64 {
         let (taps, depth) = (self.filter.window.taps(), nonzero.min(self.filter.depth()));
-        let roundings =
-            if self.filter.groups == 1 { depth + taps * parts(depth, self.filter.outputs) } else { depth * taps + 1 };
+        let roundings = if self.filter.groups == 1 { depth + taps } else { depth * taps + 1 };
         gamma(roundings + 2) + self.scale.factor_error
     }
 }

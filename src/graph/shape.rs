@@ -116,29 +116,34 @@ impl Window {
         })
     }
 
-    /// The output pixel whose window has the input's `(row, column)` at kernel position `tap`.
+    /// The output row or column whose window has this one of the input at this offset.
     #[inline]
-    pub fn reader(&self, output: Shape, tap: usize, (row, column): (usize, usize)) -> Option<usize> {
-        let along = |axis: usize, index: usize, offset: usize, size: usize| {
-            let start = (index + self.pad_before[axis]).checked_sub(offset * self.dilation[axis])?;
-            match self.stride[axis] {
-                1 => Some(start),
-                stride => start.is_multiple_of(stride).then_some(start / stride),
-            }
-            .filter(|&index| index < size)
-        };
-        let y = along(0, row, tap / self.kernel[1], output.height)?;
-        Some(y * output.width + along(1, column, tap % self.kernel[1], output.width)?)
+    fn target(&self, axis: usize, index: usize, offset: usize, size: usize) -> Option<usize> {
+        let start = (index + self.pad_before[axis]).checked_sub(offset * self.dilation[axis])?;
+        match self.stride[axis] {
+            1 => Some(start),
+            stride => start.is_multiple_of(stride).then_some(start / stride),
+        }
+        .filter(|&index| index < size)
+    }
+
+    /// Each kernel position at which some window holds an input pixel, with that window's output pixel.
+    #[inline]
+    pub fn feeds(self, input: Shape, output: Shape, pixel: usize) -> impl Iterator<Item = (usize, usize)> {
+        let (row, column) = (pixel / input.width, pixel % input.width);
+        let rows = (0..self.kernel[0]).filter_map(move |i| Some((i, self.target(0, row, i, output.height)?)));
+        rows.flat_map(move |(i, y)| {
+            (0..self.kernel[1]).filter_map(move |j| {
+                Some((i * self.kernel[1] + j, y * output.width + self.target(1, column, j, output.width)?))
+            })
+        })
     }
 
     /// The output pixels, in order, whose windows hold any of these input pixels.
     pub fn readers(&self, input: Shape, output: Shape, pixels: impl IntoIterator<Item = usize>) -> Vec<usize> {
         let mut reached = vec![false; output.pixels()];
         for pixel in pixels {
-            let place = (pixel / input.width, pixel % input.width);
-            (0..self.taps())
-                .filter_map(|tap| self.reader(output, tap, place))
-                .for_each(|reader| reached[reader] = true);
+            self.feeds(input, output, pixel).for_each(|(_, reader)| reached[reader] = true);
         }
         (0..reached.len()).filter(|&pixel| reached[pixel]).collect()
     }

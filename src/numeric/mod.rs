@@ -2,14 +2,19 @@
 
 mod columns;
 pub mod device;
+mod integer;
 mod interval;
 mod kernel;
 mod lanes;
 pub mod norm;
+mod product;
 pub mod rounding;
+mod tile;
 
 pub use columns::Columns;
+pub use integer::add_integer_rows;
 pub use interval::Interval;
 pub(crate) use kernel::vectorised;
-pub use kernel::{Product, Rows, add_integer_rows, multiply_adds, parts};
+pub use kernel::{Rows, multiply_adds};
 pub use lanes::{LANES, Lanes, Wide};
+pub use product::Product;

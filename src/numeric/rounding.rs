@@ -1,5 +1,7 @@
 //! Bounds on `f64` rounding error, and addition that rounds in a chosen direction.
 
+use std::hint::select_unpredictable;
+
 /// The largest relative error of one rounded operation.
 pub const UNIT: f64 = f64::EPSILON / 2.0;
 
@@ -37,13 +39,10 @@ pub fn two_sum(a: f64, b: f64) -> (f64, f64) {
 #[inline]
 pub fn add_up(a: f64, b: f64) -> f64 {
     let (sum, lost) = two_sum(a, b);
-    if lost <= 0.0 {
-        sum
-    } else if sum.is_nan() {
-        f64::INFINITY
-    } else {
-        sum.next_up()
-    }
+    // An inexact sum is not zero, so the next number up is one step in its bits. Whether a sum is
+    // exact is a coin toss, which no branch should depend on.
+    let next = f64::from_bits(sum.to_bits().wrapping_add_signed(sum.to_bits().cast_signed() >> 63 | 1));
+    select_unpredictable(lost <= 0.0, sum, select_unpredictable(sum < f64::INFINITY, next, f64::INFINITY))
 }
 
 /// The sum, rounded down. NaN becomes infinite.
