@@ -80,7 +80,10 @@ impl Frame {
         takes_all: bool,
         shared: &mut Shared,
     ) -> Result<(Self, Option<Vec<Interval>>), Halt> {
-        let (space, budget, classes, compared) = (job.space, job.budget, job.classes(), job.compared());
+        let (space, classes, compared) = (job.space, job.classes(), job.compared());
+        // A region that cannot be tiled has only intervals to show, until its one frame is finished.
+        let budget =
+            Budget { haste: (!space.can_be_tiled()).then_some((job.started, job.settings.time)), ..job.budget };
         let drift = if job.settings.method == Method::AffineInterval { Drift::PerNeuron } else { Drift::Ball };
         let question = Question { indices: space.indices.clone(), region: part.into(), effort, drift };
         let mut skeleton = Skeleton::new(space.centre.clone(), part.into());
@@ -97,7 +100,7 @@ impl Frame {
             let role = ["original", "variant"][side];
             let forms = Pass { trace: &probe.trace, indices: &space.indices, role, effort, drift, budget }
                 .run(&mut skeleton)?;
-            if side == 0 {
+            if side == 0 && budget.most_steps() == usize::MAX {
                 shared.0 = Some((
                     Question { indices: space.indices.clone(), region: part.into(), ..question },
                     skeleton.clone(),

@@ -24,9 +24,6 @@ use crate::{
     numeric::{Interval, rounding::add_up},
 };
 
-/// With more free inputs than this, halving a box does not make its frame much smaller.
-const MOST_TILED_INPUTS: usize = 16;
-
 /// Where a search stands, but for its open nodes.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Position {
@@ -86,7 +83,7 @@ pub(super) fn run(job: &mut Job, shared: &mut Shared, resume: Option<&Checkpoint
 impl Search<'_, '_, '_> {
     fn run(&mut self, shared: &mut Shared) -> Result<(), Halt> {
         let inputs = self.job.space.axes.len();
-        if inputs > MOST_TILED_INPUTS && self.position.unseen.is_none() {
+        if !self.job.space.can_be_tiled() && self.position.unseen.is_none() {
             // The frame may never be finished, so look for a failure first.
             hunt::ascend(self.job, 2, 3)?;
         }
@@ -139,12 +136,12 @@ impl Search<'_, '_, '_> {
             // A line is split exactly, at a cost that grows fast with its units; a pass's grows with the model.
             ..=1 => (self.job.probes[0].graph().multiply_adds().isqrt() / 10).clamp(200, 1000),
             2..=4 => 3000,
-            5..=MOST_TILED_INPUTS => 12_000,
+            _ if self.job.space.can_be_tiled() => 12_000,
             // A frame with more bounds nothing usefully, and the time is better spent on witnesses.
             _ => 30_000,
         };
         // Cuts tighten every neuron again, so a region that cannot be cut needs more now.
-        let steps = if inputs > MOST_TILED_INPUTS { 12 } else { 6 };
+        let steps = if self.job.space.can_be_tiled() { 4 } else { 6 };
         Effort {
             steps: Some(steps),
             work: 0.1 * MULTIPLY_ADDS_A_SECOND * self.job.settings.time.as_secs_f64().clamp(1.0, 60.0),
@@ -157,7 +154,7 @@ impl Search<'_, '_, '_> {
         let space = self.job.space;
         let share = |axis: usize| tile[axis].width() / space.whole[axis].width();
         let axis = top_class((0..tile.len()).map(share));
-        let can_help = (1..=MOST_TILED_INPUTS).contains(&tile.len()) && share(axis) > 1e-3;
+        let can_help = !tile.is_empty() && space.can_be_tiled() && share(axis) > 1e-3;
         let Some(halves) = can_help.then(|| space.halves(tile, axis)).flatten() else { return false };
         self.position.tiles.extend(halves);
         true

@@ -49,6 +49,11 @@ impl Space {
             .then(|| [Interval::new(range.low, middle), Interval::new(above, range.high)].map(half))
     }
 
+    /// With more free inputs, halving a box does not make its frame much smaller.
+    pub fn can_be_tiled(&self) -> bool {
+        self.axes.len() <= 16
+    }
+
     pub fn has_levels(&self) -> bool {
         self.axes.iter().any(|axis| axis.levels.is_some())
     }

@@ -87,7 +87,8 @@ impl<'a> Subject<'a> {
             "a model's output on this image overflows"
         );
         let is_over = || monitor.should_stop() || started.elapsed() >= settings.time;
-        let (budget, space) = (Budget { is_over: &is_over, memory: settings.memory }, Space::new(region, image));
+        let budget = Budget { is_over: &is_over, memory: settings.memory, haste: None };
+        let space = Space::new(region, image);
         let mut job =
             Job::new(Setting { settings, monitor, budget, started, image, space: &space }, probes, readings.clone());
         let result = work(&mut job, &mut self.shared);

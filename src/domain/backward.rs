@@ -4,7 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Form, Plane, Skeleton,
-    sweep::{Batch, keep_parameters, sweep_back, sweep_forward},
+    batch::Batch,
+    sweep::{keep_parameters, sweep_back, sweep_forward},
 };
 use crate::numeric::{
     Interval, Wide,
@@ -90,7 +91,7 @@ pub struct Blame {
 impl Skeleton {
     /// Answers up to [`LANES`](crate::numeric::LANES) queries at once.
     pub fn maximise(&self, queries: &[Query], tuning: Tuning) -> Vec<Answer> {
-        let mut batch = Batch::new(self, queries, tuning.is_detailed);
+        let mut batch = Batch::new(self, queries, tuning);
         let detail = if tuning.is_detailed { self.inputs() } else { 0 };
         let blank = Answer { plane: Plane { top: f64::INFINITY, slopes: vec![0.0; detail] }, ..Answer::default() };
         let (mut answers, mut mean_point) = (vec![blank; queries.len()], vec![Wide::default(); detail]);

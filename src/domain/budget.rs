@@ -1,5 +1,7 @@
 //! The limits that long computations watch.
 
+use std::time::{Duration, Instant};
+
 use rayon::prelude::*;
 
 /// Why a computation gave up.
@@ -20,13 +22,24 @@ pub struct Budget<'a> {
     pub is_over: &'a (dyn Fn() -> bool + Sync),
     /// In bytes.
     pub memory: usize,
+    /// When a job began and how long it may take, if finishing in time matters more than tight bounds.
+    pub haste: Option<(Instant, Duration)>,
 }
 
 impl Budget<'_> {
-    pub const UNLIMITED: Budget<'static> = Budget { is_over: &|| false, memory: usize::MAX };
+    pub const UNLIMITED: Budget<'static> = Budget { is_over: &|| false, memory: usize::MAX, haste: None };
 
     pub fn check_time(&self) -> Result<(), Halt> {
         if (self.is_over)() { Err(Halt::Time) } else { Ok(()) }
+    }
+
+    /// The steps of slope optimisation that there is time for.
+    pub fn most_steps(&self) -> usize {
+        match self.haste.map(|(started, time)| started.elapsed().as_secs_f64() / time.as_secs_f64()) {
+            Some(0.7..) => 0,
+            Some(0.5..) => 2,
+            _ => usize::MAX,
+        }
     }
 
     /// Checks that this many `f64` fit.

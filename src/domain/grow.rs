@@ -1,6 +1,6 @@
 //! Adds a layer's neurons to a skeleton: tightens their bounds, and keeps those still nonlinear.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use rayon::prelude::*;
 
@@ -125,14 +125,14 @@ impl Skeleton {
 
     /// A bound on each query, found on all threads.
     pub fn tops(&self, queries: &[Query], steps: usize, budget: Budget) -> Result<Vec<f64>, Halt> {
-        let numbers = 8 * LANES * self.ranges.len();
+        let numbers = 12 * LANES * self.ranges.len();
         budget.check_numbers(if queries.is_empty() { 0 } else { numbers })?;
         // Neither more batches at once than fit the memory, nor threads for very little work.
         let at_once = (budget.memory / (8 * numbers)).max(1);
         let shortest = (queries.len().div_ceil(LANES) / at_once).max(100_000 / (self.work() + 1000));
         let batches = queries.par_chunks(LANES).with_min_len(shortest).map(|queries| {
             budget.check_time()?;
-            Ok(self.maximise(queries, Tuning::quick(steps)))
+            Ok(self.maximise(queries, Tuning::quick(steps.min(budget.most_steps()))))
         });
         Ok(batches.collect::<Result<Vec<_>, Halt>>()?.into_iter().flatten().map(|answer| answer.plane.top).collect())
     }
@@ -147,8 +147,8 @@ impl Skeleton {
             for run in rest.chunk_by(|a, b| Arc::ptr_eq(&a.symbols, &b.symbols)) {
                 let joined = union([&symbols[..], &run[0].symbols]);
                 let entries = filled + run.len() * run[0].symbols.len();
-                // A block costs about as much to start as four more rows.
-                if count > 0 && (count + run.len()) * joined.len() > entries + entries / 4 + 4 * run[0].symbols.len() {
+                // A block costs about as much to start as one more row.
+                if count > 0 && (count + run.len()) * joined.len() > entries + entries / 8 + run[0].symbols.len() {
                     break;
                 }
                 (symbols, count, filled) = (joined, count + run.len(), entries);
@@ -161,7 +161,7 @@ impl Skeleton {
             }
 
             let units = (first_unit as u32..(first_unit + count) as u32).collect();
-            self.blocks.push(Arc::new(Block { units, symbols, coefficients }));
+            self.blocks.push(Arc::new(Block { units, symbols, coefficients, hull: OnceLock::new() }));
             (rest, first_unit) = (&rest[count..], first_unit + count);
         }
         if self.blocks.len() > first_block {

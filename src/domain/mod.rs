@@ -4,10 +4,12 @@
 //! after that works on it alone.
 
 mod backward;
+mod batch;
 mod bend;
 mod budget;
 mod convolve;
 mod curve;
+mod facets;
 mod form;
 mod grow;
 pub mod interval;

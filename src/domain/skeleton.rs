@@ -5,9 +5,12 @@
 //! its argument `z` is a linear form in earlier symbols, and its symbol is `curve(z) - slope · z`.
 //! Letting each symbol move freely in its range gives affine arithmetic.
 
-use std::{ops::Range, sync::Arc};
+use std::{
+    ops::Range,
+    sync::{Arc, OnceLock},
+};
 
-use super::{Curve, Form, Slab};
+use super::{Curve, Form, Slab, facets::Hull};
 use crate::numeric::{Interval, LANES, Lanes, Product, Rows};
 
 #[derive(Clone, Copy, Debug)]
@@ -40,6 +43,8 @@ pub(super) struct Block {
     pub symbols: Vec<u32>,
     /// A row for each unit.
     pub coefficients: Vec<f64>,
+    /// Made by the first sweep that needs it.
+    pub hull: OnceLock<Hull>,
 }
 
 #[derive(Clone, Debug)]
@@ -155,7 +160,8 @@ impl Skeleton {
     }
 
     pub fn bytes(&self) -> usize {
-        8 * (self.work() + self.units.len() * 20 + self.ranges.len() * (4 + 2 * self.outputs.len()))
+        let hulls: usize = self.blocks.iter().map(|block| block.hull_size(self)).sum();
+        8 * (self.work() + hulls + self.units.len() * 20 + self.ranges.len() * (4 + 2 * self.outputs.len()))
     }
 
     /// Runs the skeleton on points, given as a row of lanes for each input.

@@ -20,12 +20,13 @@ pub(super) struct Sweep<'a, T> {
     pub next_width: usize,
 }
 
-/// Spreads the fetching of the next run evenly over the tiles.
+#[derive(Clone, Copy, Default)]
 struct Progress<'a> {
+    /// The first column that is not yet covered.
+    column: usize,
     unfetched: &'a [u32],
+    /// Grows with each tile, and pays for fetching a row. This spreads the fetches evenly.
     credit: usize,
-    /// How much of the partial sums has been passed.
-    place: usize,
 }
 
 impl<'a, T: Copy + Into<f64>> Sweep<'a, T> {
@@ -45,58 +46,71 @@ impl<'a, T: Copy + Into<f64>> Sweep<'a, T> {
     /// Fewer rows leave room for more columns.
     #[inline(always)]
     fn cover<S: Simd>(mut self, simd: S) {
-        let (lanes, height, mut column) = (S::f64s::LEN, self.product.targets.len(), 0);
-        let progress = &mut Progress { unfetched: self.next.chosen, credit: 0, place: 0 };
+        let (height, progress) =
+            (self.product.targets.len(), &mut Progress { unfetched: self.next.chosen, ..Progress::default() });
         if height == 1 {
-            column = self.panels::<S, S::f64s, 8>(simd, progress, column, lanes, 1);
+            self.panels::<S, S::f64s, 1, 8, false>(simd, progress);
         }
-        let most_rows = if lanes == 8 || cfg!(target_arch = "aarch64") { MOST_ROWS } else { 2 };
-        if height <= most_rows || most_rows == MOST_ROWS {
-            column = self.panels::<S, S::f64s, 4>(simd, progress, column, lanes, most_rows);
+        if S::f64s::LEN == 8 || cfg!(target_arch = "aarch64") {
+            self.panels::<S, S::f64s, MOST_ROWS, 4, false>(simd, progress);
+        } else if height <= 2 {
+            self.panels::<S, S::f64s, 2, 4, false>(simd, progress);
         }
-        column = self.panels::<S, S::f64s, 2>(simd, progress, column, lanes, MOST_ROWS);
-        column = self.panels::<S, S::f64s, 1>(simd, progress, column, lanes, MOST_ROWS);
-        self.panels::<S, f64x2<S>, 1>(simd, progress, column, 1, MOST_ROWS);
+        self.panels::<S, S::f64s, MOST_ROWS, 2, false>(simd, progress);
+        self.panels::<S, S::f64s, MOST_ROWS, 1, false>(simd, progress);
+        self.panels::<S, f64x2<S>, MOST_ROWS, 1, true>(simd, progress);
     }
 
-    /// Covers whole panels from `column` on, and returns the first column left over.
+    /// Covers as many more whole panels as fit, in tiles of up to `ROWS`. A vector holds one column if `IS_SCALAR`.
     #[inline(always)]
-    fn panels<S: Simd, V: SimdFloat<S, Element = f64>, const VECTORS: usize>(
+    fn panels<
+        S: Simd,
+        V: SimdFloat<S, Element = f64>,
+        const ROWS: usize,
+        const VECTORS: usize,
+        const IS_SCALAR: bool,
+    >(
         &mut self,
         simd: S,
         progress: &mut Progress,
-        mut column: usize,
-        lanes: usize,
-        most_rows: usize,
-    ) -> usize {
+    ) {
         let (height, width) = (self.product.targets.len(), self.product.width);
-        let tiles = height.div_ceil(most_rows);
-        while column + VECTORS * lanes <= width {
-            let mut row = 0;
-            while row < height {
-                progress.credit += self.next.chosen.len() * VECTORS * lanes;
-                while let (true, [chosen, rest @ ..]) = (progress.credit >= width * tiles, progress.unfetched) {
-                    prefetch(self.next.data, *chosen as usize * self.next.stride, self.next_width);
-                    (progress.unfetched, progress.credit) = (rest, progress.credit - width * tiles);
-                }
-                // The last two tiles share their rows, since a low one waits on its own sums.
-                let left = height - row;
-                let rows = if (most_rows + 1..2 * most_rows).contains(&left) { left / 2 } else { left }.min(most_rows);
-                let place = progress.place;
-                progress.place += rows * VECTORS * lanes;
-                match rows {
-                    1 => self.tile::<S, V, 1, VECTORS>(simd, place, row, column, lanes),
-                    2 => self.tile::<S, V, 2, VECTORS>(simd, place, row, column, lanes),
-                    3 => self.tile::<S, V, 3, VECTORS>(simd, place, row, column, lanes),
-                    4 => self.tile::<S, V, 4, VECTORS>(simd, place, row, column, lanes),
-                    5 => self.tile::<S, V, 5, VECTORS>(simd, place, row, column, lanes),
-                    _ => self.tile::<S, V, 6, VECTORS>(simd, place, row, column, lanes),
-                }
-                row += rows;
-            }
-            column += VECTORS * lanes;
+        let lanes = || if IS_SCALAR { 1 } else { V::LEN };
+        if progress.column + VECTORS * lanes() > width {
+            return;
         }
-        column
+        apart(
+            simd,
+            #[inline(always)]
+            || {
+                let (Progress { mut unfetched, mut credit, mut column }, lanes) = (*progress, lanes());
+                let row_credit = width * height.div_ceil(ROWS);
+                while column + VECTORS * lanes <= width {
+                    let mut row = 0;
+                    while row < height {
+                        credit += self.next.chosen.len() * VECTORS * lanes;
+                        while let (true, [chosen, rest @ ..]) = (credit >= row_credit, unfetched) {
+                            prefetch(self.next.data, *chosen as usize * self.next.stride, self.next_width);
+                            (unfetched, credit) = (rest, credit - row_credit);
+                        }
+                        // The last two tiles share their rows, since a low one waits on its own sums.
+                        let left = height - row;
+                        let rows = if (ROWS + 1..2 * ROWS).contains(&left) { left / 2 } else { left }.min(ROWS);
+                        match rows {
+                            1 => self.tile::<S, V, 1, VECTORS>(simd, row, column, lanes),
+                            2 => self.tile::<S, V, 2, VECTORS>(simd, row, column, lanes),
+                            3 => self.tile::<S, V, 3, VECTORS>(simd, row, column, lanes),
+                            4 => self.tile::<S, V, 4, VECTORS>(simd, row, column, lanes),
+                            5 => self.tile::<S, V, 5, VECTORS>(simd, row, column, lanes),
+                            _ => self.tile::<S, V, 6, VECTORS>(simd, row, column, lanes),
+                        }
+                        row += rows;
+                    }
+                    column += VECTORS * lanes;
+                }
+                *progress = Progress { unfetched, credit, column };
+            },
+        );
     }
 
     /// Uses the first `lanes` of each vector.
@@ -104,7 +118,6 @@ impl<'a, T: Copy + Into<f64>> Sweep<'a, T> {
     fn tile<S: Simd, V: SimdFloat<S, Element = f64>, const ROWS: usize, const VECTORS: usize>(
         &mut self,
         simd: S,
-        place: usize,
         row: usize,
         column: usize,
         lanes: usize,
@@ -113,6 +126,7 @@ impl<'a, T: Copy + Into<f64>> Sweep<'a, T> {
         let (left, data, targets) = (&left[row * row_step..], &right.data[column..], &targets[row..][..ROWS]);
         assert!((ROWS - 1) * row_step + (right.chosen.len() - 1) * depth_step < left.len());
         let last_start = data.len().checked_sub(VECTORS * lanes).expect("a row is as wide as the product");
+        let place = column * self.product.targets.len() + row * VECTORS * lanes;
         let mut sums = [[V::splat(simd, 0.0); VECTORS]; ROWS];
         if !self.is_first {
             let partial = &self.partial[place..][..ROWS * VECTORS * lanes];
@@ -150,6 +164,12 @@ impl<'a, T: Copy + Into<f64>> Sweep<'a, T> {
             store(totals, out, lanes);
         }
     }
+}
+
+/// In a function of its own, a tile's loop has the registers to itself.
+#[inline(never)]
+fn apart<S: Simd>(simd: S, work: impl FnOnce()) {
+    simd.vectorize(work);
 }
 
 #[inline(always)]

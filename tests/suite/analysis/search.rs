@@ -48,6 +48,26 @@ fn units_pair_up_whatever_their_order_scale_and_number() {
 }
 
 #[test]
+fn a_search_cut_short_holds_the_exact_extremes() {
+    for seed in 0..12 {
+        let network =
+            |noise| Maker::new(Shape::vector(7), seed, noise).dense(7).relu().dense(5).relu().dense(2).finish();
+        let (pair, mut random) = ([0.0, 0.5].map(network), graphs::random(seed));
+        let image = graphs::image(&mut random, 7);
+        // The box is not centred on the image.
+        let region = around(&image.iter().map(|value| value + 0.1).collect::<Vec<_>>(), 0..7, 0.25);
+        let exact = audit(&pair, &image, &region, &settings(Method::Star, 1e-6));
+        for looks in [40, 80, 160, 10_000] {
+            let (settings, ration) = (settings(Method::Auto, 1e-6), Ration(looks.into()));
+            let outcome = Subject::new(&pair[0], &image).audit(&pair[1], &region, &settings, None, &ration).unwrap();
+            for (proved, attained) in outcome.proved.iter().zip(&exact.witnessed) {
+                assert_eq!(proved.widen(1e-11).hull(*attained), proved.widen(1e-11), "{seed} {looks}");
+            }
+        }
+    }
+}
+
+#[test]
 fn a_near_copy_needs_no_splitting() {
     let (pair, image) = (dense_pair(30, 40, 1e-5), [0.0; 30]);
     let outcome = audit(&pair, &image, &around(&image, 0..30, 0.3), &settings(Method::Auto, 1e-2));
