@@ -167,7 +167,7 @@ fn tangents(job: &mut Job) -> Result<Vec<Tangent>, Halt> {
             sums.iter_mut()
                 .zip(probe.slopes(compared, class, &space.indices))
                 .for_each(|(sum, slope)| *sum += sign * slope);
-            tangent.at_centre += if probe.is_stepped() { 0.0 } else { sign * probe.read(compared).outputs[class] };
+            tangent.at_centre += if probe.is_stepped() { 0.0 } else { sign * probe.glance(compared).outputs[class] };
         }
         Ok(tangent)
     };

@@ -48,20 +48,23 @@ impl Search<'_, '_, '_> {
             self.tick()?;
             self.make_room(root)?;
             let nodes = self.choose(round);
-            match self.refine(&nodes, root.slack()) {
-                Ok(batches) => {
-                    nodes.iter().for_each(|node| self.job.ledger.close(node.origin));
-                    batches
-                        .iter()
-                        .flat_map(|batch| &batch.samples)
-                        .for_each(|sample| recent.offer(&sample.point, &sample.differences));
-                    self.take_in(batches);
-                }
-                Err(halt) => {
-                    nodes.into_iter().for_each(|node| self.frontier.push(node));
-                    return Err(halt);
+            let (mut batches, mut halt) = (Vec::new(), None);
+            for (group, result) in self.refine(nodes, root.slack()) {
+                match result {
+                    Ok(bounded) => {
+                        group.iter().for_each(|node| self.job.ledger.close(node.origin));
+                        batches.extend(bounded);
+                    }
+                    Err(cause) => {
+                        group.into_iter().for_each(|node| self.frontier.push(node));
+                        halt = halt.or(Some(cause));
+                    }
                 }
             }
+            let samples = batches.iter().flat_map(|batch| &batch.samples);
+            samples.for_each(|sample| recent.offer(&sample.point, &sample.differences));
+            self.take_in(batches);
+            halt.map_or(Ok(()), Err)?;
             if round == next_polish && is_real {
                 let is_open = |end: &End| self.frontier.top(end.0) > f64::NEG_INFINITY;
                 let starts: Vec<_> =
@@ -135,7 +138,7 @@ impl Search<'_, '_, '_> {
         let (mut nodes, mut weight) = (Vec::new(), 0);
         let mut room = self.job.budget.less(self.frontier.bytes()).memory;
         // Threads wait for one another at the end of a round, so rounds grow with the search.
-        let wanted = LANES * (self.frontier.len() / 4).clamp(4, 32);
+        let wanted = LANES * (self.frontier.len() / 4).min(2 * round).clamp(4, 32);
         while weight < wanted && (room > 0 || nodes.is_empty()) {
             let best = top_class((0..ends).map(|end| self.frontier.top(end) - floors[end].max(f64::MIN)));
             let order = if round.is_multiple_of(2) { [ends, best] } else { [best, ends] };
@@ -157,26 +160,26 @@ impl Search<'_, '_, '_> {
         nodes
     }
 
-    /// Expands each node, and bounds its children.
-    fn refine(&self, nodes: &[Node], slack: f64) -> Result<Vec<Bounded>, Halt> {
+    /// Expands each node, and bounds its children. The nodes come back in groups, which halt one by one.
+    fn refine(&self, nodes: Vec<Node>, slack: f64) -> Vec<(Vec<Node>, Result<Vec<Bounded>, Halt>)> {
         let (space, budget) = (self.job.space, self.job.budget.less(self.frontier.bytes()));
         let effort = Effort { steps: Some(2), most_units: usize::MAX, ..self.effort() };
         let levels: Vec<_> = self.job.ends().map(|end| self.level(Goal::End(end), slack)).collect();
         let level = |goal: Goal| if let Goal::End(End(end)) = goal { levels[end] } else { MARGIN_LEVEL };
         let bounder = Bounder { space, level: &level, budget };
         // Nodes that keep their frame fill the lanes of a batch together.
-        let mut groups: Vec<Vec<&Node>> = Vec::new();
+        let mut groups: Vec<Vec<Node>> = Vec::new();
         for node in nodes {
             let is_split = |node: &Node| matches!(node.plan, Plan::Split(_) | Plan::Bound) && node.goals.len() == 1;
-            let fits = |group: &&mut Vec<&Node>| {
-                group.len() < LANES / 2 && is_split(group[0]) && Arc::ptr_eq(&group[0].frame, &node.frame)
+            let fits = |group: &&mut Vec<Node>| {
+                group.len() < LANES / 2 && is_split(&group[0]) && Arc::ptr_eq(&group[0].frame, &node.frame)
             };
-            match groups.iter_mut().find(fits).filter(|_| is_split(node)) {
+            match groups.iter_mut().find(fits).filter(|_| is_split(&node)) {
                 Some(group) => group.push(node),
                 None => groups.push(vec![node]),
             }
         }
-        let work = |group: Vec<&Node>| {
+        let work = |group: &[Node]| {
             // A batch costs the same however few of its lanes are used.
             let depth = (LANES / group.len()).ilog2() as usize;
             let children = group
@@ -188,14 +191,8 @@ impl Search<'_, '_, '_> {
                 children.chunk_by(|a, b| Arc::ptr_eq(&a.frame, &b.frame)).map(<[Node]>::to_vec).collect();
             batches.into_par_iter().map(|batch| bounder.bound(batch)).collect::<Result<Vec<_>, _>>()
         };
-        Ok(groups
-            .into_par_iter()
-            .with_max_len(1)
-            .map(work)
-            .collect::<Result<Vec<_>, _>>()?
-            .into_iter()
-            .flatten()
-            .collect())
+        let results: Vec<_> = groups.par_iter().with_max_len(1).map(|group| work(group)).collect();
+        groups.into_iter().zip(results).collect()
     }
 
     fn take_in(&mut self, mut batches: Vec<Bounded>) {

@@ -87,7 +87,7 @@ impl Frame {
         let drift = if job.settings.method == Method::AffineInterval { Drift::PerNeuron } else { Drift::Ball };
         let question = Question { indices: space.indices.clone(), region: part.into(), effort, drift };
         let mut skeleton = Skeleton::new(space.centre.clone(), part.into());
-        let mut logits = [None, None];
+        let (mut logits, tolerance) = ([None, None], job.settings.tolerance);
         for (side, probe) in job.probes.iter_mut().enumerate().filter(|(_, probe)| takes_all || !probe.is_stepped()) {
             if side == 0 {
                 shared.0.take_if(|(asked, ..)| *asked != question);
@@ -98,8 +98,9 @@ impl Frame {
             }
             probe.go_to(&[], &[]);
             let role = ["original", "variant"][side];
-            let forms = Pass { trace: &probe.trace, indices: &space.indices, role, effort, drift, budget }
-                .run(&mut skeleton)?;
+            let pass =
+                Pass { trace: &probe.trace, indices: &space.indices, role, effort, drift, is_doubled: false, budget };
+            let forms = run_within(pass, &mut skeleton, tolerance)?;
             if side == 0 && budget.most_steps() == usize::MAX {
                 shared.0 = Some((
                     Question { indices: space.indices.clone(), region: part.into(), ..question },
@@ -195,6 +196,24 @@ impl Frame {
             }));
         }
         samples
+    }
+}
+
+/// Runs a pass again in twice the precision, if its rounding error would keep the job from closing.
+fn run_within(pass: Pass, skeleton: &mut Skeleton, tolerance: f64) -> Result<Vec<Form>, Halt> {
+    let (mut finer, slack) =
+        (skeleton.clone(), |forms: &[Form]| forms.iter().fold(0.0, |slack, form| form.slop.max(slack)));
+    let forms = pass.run(skeleton)?;
+    if slack(&forms) <= 0.4 * tolerance || pass.trace.graph().has_quantizers() {
+        return Ok(forms);
+    }
+    let budget = pass.budget.less(skeleton.bytes());
+    match (Pass { is_doubled: true, budget, ..pass }).run(&mut finer) {
+        Ok(finer_forms) if slack(&finer_forms) < slack(&forms) => {
+            *skeleton = finer;
+            Ok(finer_forms)
+        }
+        _ => Ok(forms),
     }
 }
 

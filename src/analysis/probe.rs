@@ -2,9 +2,13 @@
 
 use super::Outputs;
 use crate::{
+    domain::{Budget, Drift, Effort, Pass, Skeleton},
     eval::{Precision, Trace, gradient, softmax, top_class},
     graph::{Graph, Quantizer},
-    numeric::{Interval, rounding::inflate},
+    numeric::{
+        Interval,
+        rounding::{inflate, length},
+    },
 };
 
 /// The sign with which the original, and the variant, enter a difference.
@@ -16,6 +20,8 @@ pub(super) struct Probe<'a> {
     pub trace: Trace<'a>,
     /// If the model is constant on the cells of its input quantizers: those.
     pub quantizers: Option<Vec<Quantizer>>,
+    /// Whether the trace is too coarse for the tolerance, so that readings need twice the precision.
+    pub is_doubled: bool,
     image: &'a [f32],
     moved: Vec<usize>,
 }
@@ -31,6 +37,17 @@ pub(super) struct Reading {
 }
 
 impl Reading {
+    fn new(mut outputs: Vec<f64>, mut error: f64, compared: Outputs) -> Self {
+        let (class, range) =
+            (top_class(outputs.iter().copied()), |class: usize| Interval::point(outputs[class]).widen(error));
+        let is_sure =
+            error == 0.0 || (0..outputs.len()).all(|other| other == class || range(other).high < range(class).low);
+        if compared == Outputs::Probabilities {
+            error = inflate(0.5 * error + softmax(&mut outputs));
+        }
+        Self { outputs, error, class: is_sure.then_some(class) }
+    }
+
     pub fn ranges(&self) -> impl Iterator<Item = Interval> {
         self.outputs.iter().map(|&value| Interval::point(value).widen(self.error))
     }
@@ -40,10 +57,19 @@ impl<'a> Probe<'a> {
     /// Raises the precision if the plain one would use up much of the tolerance.
     pub fn new(graph: &'a Graph, image: &'a [f32], tolerance: f64) -> Self {
         let mut trace = Trace::new(graph, image);
-        if trace.error(graph.output()) > tolerance / 5.0 {
+        let (excess, is_real) =
+            (|trace: &Trace| trace.error(graph.output()) / (tolerance / 5.0), !graph.has_quantizers());
+        // Compensated sums gain a few hundredfold at best.
+        if excess(&trace) > 1.0 && (excess(&trace) < 1000.0 || !is_real) {
             trace = Trace::with_precision(graph, image, Precision::Compensated);
         }
-        Self { trace, quantizers: graph.input_quantizers(), image, moved: Vec::new() }
+        Self {
+            is_doubled: is_real && excess(&trace) > 1.0,
+            trace,
+            quantizers: graph.input_quantizers(),
+            image,
+            moved: Vec::new(),
+        }
     }
 
     pub fn graph(&self) -> &'a Graph {
@@ -62,22 +88,38 @@ impl<'a> Probe<'a> {
     }
 
     pub fn read(&self, compared: Outputs) -> Reading {
-        let (logits, mut error) = (self.trace.output(), self.trace.error(self.graph().output()));
-        let (class, ranges) = (top_class(logits.iter().copied()), self.trace.output_ranges());
-        let is_sure = error == 0.0
-            || ranges.iter().enumerate().all(|(other, range)| other == class || range.high < ranges[class].low);
-        let mut outputs = logits.to_vec();
-        if compared == Outputs::Probabilities {
-            error = inflate(0.5 * error + softmax(&mut outputs));
-        }
-        Reading { outputs, error, class: is_sure.then_some(class) }
+        self.is_doubled.then(|| self.read_doubled(compared)).flatten().unwrap_or_else(|| self.glance(compared))
+    }
+
+    /// Reads the trace as it is, however large its bound on the error.
+    pub fn glance(&self, compared: Outputs) -> Reading {
+        Reading::new(self.trace.output().into(), self.trace.error(self.graph().output()), compared)
+    }
+
+    /// A pass with no free input evaluates the model.
+    fn read_doubled(&self, compared: Outputs) -> Option<Reading> {
+        let (mut skeleton, budget) = (Skeleton::new(Vec::new(), Vec::new()), Budget::UNLIMITED);
+        let pass = Pass {
+            trace: &self.trace,
+            indices: &[],
+            role: "",
+            effort: Effort::AFFINE,
+            drift: Drift::Ball,
+            is_doubled: true,
+            budget,
+        };
+        let ranges: Vec<_> = pass.run(&mut skeleton).ok()?.iter().map(|form| form.range(&skeleton.ranges)).collect();
+        // A softmax counts on the error's Euclidean length.
+        let error = length(&ranges.iter().map(|range| range.radius()).collect::<Vec<_>>());
+        (error < self.trace.error(self.graph().output()))
+            .then(|| Reading::new(ranges.iter().map(|range| range.middle()).collect(), error, compared))
     }
 
     /// The slope of one compared output along each of these inputs.
     pub fn slopes(&self, compared: Outputs, class: usize, indices: &[usize]) -> Vec<f64> {
         let mut seed: Vec<_> = (0..self.graph().output_count()).map(|other| f64::from(other == class)).collect();
         if compared == Outputs::Probabilities {
-            let probabilities = self.read(compared).outputs;
+            let probabilities = self.glance(compared).outputs;
             seed.iter_mut()
                 .zip(&probabilities)
                 .for_each(|(weight, other)| *weight = probabilities[class] * (*weight - other));

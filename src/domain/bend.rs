@@ -4,15 +4,17 @@ use std::sync::Arc;
 
 use super::{
     Curve, Form, Halt,
+    doubled::shift,
+    field::{self, Field},
     grow::{Candidate, Fate},
     pass::{Layer, Walk},
-    patch::{self, Field, Patch},
+    patch::Patch,
 };
 use crate::{
     graph::{Activation, NodeId},
     numeric::{
         Interval,
-        rounding::{gamma, sum_by},
+        rounding::{gamma, inflate, sum_by},
     },
 };
 
@@ -121,11 +123,13 @@ impl Walk<'_> {
         };
         let (reach, mut sum) =
             (self.reach(&field), Layer { field: scaled(field.clone(), straight), ..Layer::default() });
+        // A leak's weight is itself rounded.
+        let fineness = if matches!(activation, Activation::Clip { .. }) { self.fineness() } else { 1.0 };
         for (knee, weight) in knees {
             let bent = self.hinge(source, knee, field.clone())?;
             sum.noise += weight.abs() * bent.noise
-                + gamma(4) * (weight.abs() * self.reach(&bent.field) + (1.0 + straight.abs()) * reach);
-            sum.field = patch::add(&sum.field, &scaled(bent.field, weight), channels);
+                + fineness * gamma(4) * (weight.abs() * self.reach(&bent.field) + (1.0 + straight.abs()) * reach);
+            sum.field = field::add(&sum.field, &scaled(bent.field, weight), channels);
             if let Activation::Clip { low, high } = activation
                 && knee == low
             {
@@ -135,12 +139,24 @@ impl Walk<'_> {
                 sum.known = bent.known.iter().map(|pixel| pixel.iter().map(clipped).collect()).collect();
             }
         }
+        if let Activation::Clip { low, .. } = activation
+            && low.is_finite()
+            && self.pass.is_doubled
+        {
+            sum.noise += fineness
+                * gamma(2)
+                * (self.reach(&sum.field) + low.abs() * ((sum.field.len() * channels) as f64).sqrt());
+            shift(&mut sum.field, low);
+        }
         Ok(sum)
     }
 
     /// How `relu(z - knee)` moves.
-    fn hinge(&mut self, source: NodeId, knee: f64, field: Field) -> Result<Layer, Halt> {
+    fn hinge(&mut self, source: NodeId, mut knee: f64, mut field: Field) -> Result<Layer, Halt> {
         let pass = self.pass;
+        if pass.is_doubled {
+            shift(&mut field, -std::mem::take(&mut knee));
+        }
         let before = |pixel| pass.base(source, pixel).iter().map(|value| value - knee).collect();
         self.bend_field(field, |pixel, patch| Site::of_relu(pixel, before(pixel), patch))
     }
@@ -176,8 +192,9 @@ impl Walk<'_> {
             budget.check_numbers(numbers)?;
             let symbols: Arc<[u32]> = site.patch.symbols[..].into();
             candidates.extend(lines.open.iter().map(|&channel| {
+                let slop = if site.patch.is_doubled() { inflate(gamma(2) * lines.reach[channel]) } else { 0.0 };
                 let mut form =
-                    Form { symbols: symbols.clone(), coefficients: site.patch.column(channel).collect(), slop: 0.0 };
+                    Form { symbols: symbols.clone(), coefficients: site.patch.column(channel).collect(), slop };
                 form.coefficients[0] += site.before[channel];
                 Candidate { form, curve: site.curve, bounds: Interval::ALL, partner: None }
             }));
@@ -192,8 +209,9 @@ impl Walk<'_> {
         let mut decided = self.skeleton.add_stage(candidates, layer, self.pass.effort, budget)?.into_iter();
         let fates: Vec<Vec<_>> =
             all_lines.iter().map(|lines| decided.by_ref().take(lines.open.len()).collect()).collect();
+        let is_relu = sites.iter().all(|site| site.curve == Curve::Relu);
         let sites = sites.iter_mut().zip(all_lines).zip(fates);
         let squares: f64 = budget.map(sites, size, |((site, lines), fates)| site.settle(lines, fates))?.iter().sum();
-        Ok(gamma(10) * squares.sqrt())
+        Ok(if is_relu { self.fineness() } else { 1.0 } * gamma(10) * squares.sqrt())
     }
 }

@@ -2,13 +2,17 @@
 
 use super::{
     Budget, Halt,
+    field::{Field, numbers_in, readers},
     form::{places, union},
     offload::Offload,
-    patch::{Field, Patch, numbers_in, readers},
+    patch::Patch,
 };
 use crate::{
-    graph::{Filter, Placement, Shape},
-    numeric::{Columns, Interval, Product, rounding::inflate},
+    graph::{Filter, Placement, Shape, add_compensated},
+    numeric::{
+        Columns, Interval, Product,
+        rounding::{inflate, two_sum},
+    },
 };
 
 /// The multiply-adds in a run of pixels that one thread takes.
@@ -19,6 +23,7 @@ pub(super) struct Packed {
     pub symbols: Vec<u32>,
     pub channels: Vec<u32>,
     pub coefficients: Vec<f64>,
+    rests: Vec<f64>,
     squared_reach: f64,
 }
 
@@ -27,13 +32,17 @@ impl Packed {
         let (spread, width) = (patch.spread(ranges), patch.channels());
         let channels: Vec<u32> = (0..width as u32).filter(|&channel| spread.reach[channel as usize] != 0.0).collect();
         let (mut symbols, mut coefficients) = (Vec::new(), Vec::with_capacity(patch.symbols.len() * channels.len()));
-        for (&symbol, row) in patch.symbols.iter().zip(patch.coefficients.chunks(width)) {
+        let mut rests = Vec::new();
+        for (index, (&symbol, row)) in patch.symbols.iter().zip(patch.coefficients.chunks(width)).enumerate() {
             if row.iter().any(|&coefficient| coefficient != 0.0) {
                 symbols.push(symbol);
                 coefficients.extend(channels.iter().map(|&channel| row[channel as usize]));
+                if patch.is_doubled() {
+                    rests.extend(channels.iter().map(|&channel| patch.rests[index * width + channel as usize]));
+                }
             }
         }
-        Self { symbols, channels, coefficients, squared_reach: spread.squared_reach() }
+        Self { symbols, channels, coefficients, rests, squared_reach: spread.squared_reach() }
     }
 }
 
@@ -80,10 +89,19 @@ impl Target<'_> {
     }
 
     fn add_tap(&mut self, filter: &Filter<f32>, tap: usize, live: Option<&Columns>) {
-        let Some((_, Packed { symbols, channels, coefficients, .. })) = self.sources[tap] else { return };
+        let Some((_, Packed { symbols, channels, coefficients, rests, .. })) = self.sources[tap] else { return };
         let (targets, out): (Vec<_>, _) =
             (places(symbols, &self.patch.symbols).collect(), &mut self.patch.coefficients);
         match live {
+            None if !rests.is_empty() => {
+                filter.add_product(tap, channels, rests, &targets, &mut self.patch.rests);
+                for (&target, values) in targets.iter().zip(coefficients.chunks(channels.len())) {
+                    let row = target as usize * filter.outputs..(target as usize + 1) * filter.outputs;
+                    let (heads, rests) = (&mut out[row.clone()], &mut self.patch.rests[row]);
+                    add_compensated(filter, tap, channels, values, heads, rests);
+                    heads.iter_mut().zip(rests).for_each(|(head, rest)| (*head, *rest) = two_sum(*head, *rest));
+                }
+            }
             None => filter.add_product(tap, channels, coefficients, &targets, out),
             Some(live) => {
                 let (right, width) = (filter.rows(tap, channels), filter.outputs);
@@ -94,6 +112,7 @@ impl Target<'_> {
     }
 }
 
+/// In twice the precision there must be no aids.
 pub(super) fn convolve(
     filter: &Filter<f32>,
     aids: Aids,
@@ -103,7 +122,7 @@ pub(super) fn convolve(
     budget: Budget,
 ) -> Result<(Field, Load), Halt> {
     let ([input, output], window) = (shapes, filter.window);
-    let size = numbers_in(&field);
+    let (size, is_doubled) = (numbers_in(&field), field.iter().flatten().any(Patch::is_doubled));
     budget.check_numbers(2 * size)?;
     let pixels = readers(window, shapes, &field);
     let mut packed: Vec<_> = field.iter().map(|_| None).collect();
@@ -118,9 +137,9 @@ pub(super) fn convolve(
         squares += present().map(|source| source.squared_reach).sum::<f64>();
         work += present().map(|source| source.coefficients.len() * filter.width()).sum::<usize>();
         let symbols = union(present().map(|source| &source.symbols[..]));
-        numbers += symbols.len() * filter.outputs;
+        numbers += symbols.len() * filter.outputs * if is_doubled { 3 } else { 1 };
         budget.check_numbers(numbers)?;
-        outs.push(Target { sources, patch: Patch::zeros(symbols, filter.outputs) });
+        outs.push(Target { sources, patch: Patch::zeros(symbols, filter.outputs).doubled_if(is_doubled) });
     }
     let rest = match aids.placement {
         Some(placement) => {

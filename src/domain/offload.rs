@@ -136,7 +136,8 @@ mod tests {
     use super::{
         super::{
             convolve::{Aids, convolve},
-            patch::{Field, Patch},
+            field::Field,
+            patch::Patch,
         },
         *,
     };

@@ -4,10 +4,14 @@
 //! are read as an exact run with some noise added at each layer. No decision depends on that noise:
 //! it is only carried to the output, as one Euclidean length that each layer's gain multiplies.
 
+use std::borrow::Cow;
+
 use super::{
     Budget, Curve, Effort, Form, Halt, Skeleton,
     convolve::{Aids, Screen, convolve},
-    patch::{self, Field, Patch, numbers_in},
+    doubled,
+    field::{self, Field, numbers_in},
+    patch::Patch,
     radii::Radii,
     twin::Matcher,
 };
@@ -15,7 +19,7 @@ use crate::{
     eval::Trace,
     graph::{Activation, NodeId, Op},
     numeric::{
-        Interval,
+        FINER, Interval,
         rounding::{gamma, inflate, length},
     },
 };
@@ -38,6 +42,8 @@ pub struct Pass<'a> {
     pub role: &'a str,
     pub effort: Effort,
     pub drift: Drift,
+    /// Whether to work in twice the precision. The model must have no quantizers.
+    pub is_doubled: bool,
     pub budget: Budget<'a>,
 }
 
@@ -60,10 +66,11 @@ pub(super) struct Walk<'a> {
 }
 
 impl<'a> Pass<'a> {
-    /// One pixel of a node on the image.
-    pub(super) fn base(&self, node: NodeId, pixel: usize) -> &'a [f64] {
+    /// What the forms of one pixel of a node are added to: its values on the image, or nothing.
+    pub(super) fn base(&self, node: NodeId, pixel: usize) -> Cow<'a, [f64]> {
         let channels = self.trace.graph().nodes()[node].shape.channels;
-        &self.trace.values(node)[pixel * channels..][..channels]
+        let values = &self.trace.values(node)[pixel * channels..][..channels];
+        if self.is_doubled { vec![0.0; channels].into() } else { values.into() }
     }
 
     /// Returns the forms of the model's outputs.
@@ -75,8 +82,12 @@ impl<'a> Pass<'a> {
         let pairs_units = self.effort.steps.is_some() && !skeleton.units.is_empty() && skeleton.inputs() > 1;
         let mut walk = Walk { pass: self, matcher: pairs_units.then(|| Matcher::new(skeleton)), skeleton, held: 0 };
         let mut layers = vec![Layer::default()];
-        if nodes.len() == 1 || nodes.iter().any(|node| node.inputs.contains(&0) && !matches!(node.op, Op::Conv(_))) {
-            layers[0].field = patch::input_field(graph.input_shape(), self.indices);
+        if self.is_doubled {
+            layers[0].field = doubled::input_field(self.trace, self.indices);
+        } else if nodes.len() == 1
+            || nodes.iter().any(|node| node.inputs.contains(&0) && !matches!(node.op, Op::Conv(_)))
+        {
+            layers[0].field = field::input_field(graph.input_shape(), self.indices);
         }
         let mut errors = vec![0.0];
         let mut radii = (self.drift == Drift::PerNeuron).then(|| Radii::new(graph));
@@ -91,8 +102,11 @@ impl<'a> Pass<'a> {
                 .for_each(|&input| layers[input] = Layer::default());
             walk.held = 8 * layers.iter().map(|layer| numbers_in(&layer.field)).sum::<usize>();
             let carried: f64 = node.inputs.iter().map(|&input| errors[input]).sum();
-            let layer = walk.apply(id, first, second, carried)?;
-            let noise = inflate(layer.noise + self.trace.noise(id));
+            let mut layer = walk.apply(id, first, second, carried)?;
+            if self.is_doubled {
+                doubled::complete(&mut layer.field, node.shape.channels);
+            }
+            let noise = inflate(layer.noise + if self.is_doubled { 0.0 } else { self.trace.noise(id) });
             let carried = match node.op {
                 // Rounding to codes has taken the error in, wherever the forms reach.
                 Op::Quantize(_) | Op::IntConv(_) => self.trace.error(id),
@@ -106,7 +120,7 @@ impl<'a> Pass<'a> {
             .pop()
             .and_then(|mut layer| layer.field.pop()?)
             .unwrap_or_else(|| Patch::zeros(vec![0], graph.output_count()));
-        let mut forms = patch.forms(self.trace.output(), 0.0, &skeleton.ranges);
+        let mut forms = patch.forms(&self.base(graph.output(), 0), 0.0, &skeleton.ranges);
         for (class, form) in forms.iter_mut().enumerate() {
             form.slop = inflate(form.slop + radii.as_ref().map_or(errors[graph.output()], |radii| radii.last()[class]));
         }
@@ -133,7 +147,7 @@ impl<'a> Walk<'a> {
             (0..).zip(&mut bounds).filter_map(|(pixel, bounds)| Some((pixel, layer.field[pixel].as_ref()?, bounds)));
         let squares = pass.budget.map(pixels, numbers_in(&layer.field), |(pixel, patch, bounds)| {
             let (spread, known) = (patch.spread(ranges), layer.known.get(pixel).map_or(&[][..], |known| known));
-            *bounds = spread.around(pass.base(node, pixel));
+            *bounds = spread.around(&pass.base(node, pixel));
             bounds.iter_mut().zip(known).for_each(|(range, &known)| *range = range.meet(known));
             spread.squared_reach()
         })?;
@@ -164,13 +178,14 @@ impl<'a> Walk<'a> {
             self.budget().check_numbers(4 * numbers_in(&input.field))?;
         }
         let mut field = match node.op {
+            Op::Conv(_) | Op::Scale(_) if self.pass.is_doubled => return self.map_doubled(node, input.field),
             Op::MaxPool(window) => return self.max_pool(id, window, input),
             Op::IntConv(ref conv) => return self.convolve_codes(id, conv, input, error),
             _ => input.field,
         };
         let noise = match &node.op {
             Op::Conv(conv) if node.inputs == [0] => {
-                field = patch::convolve_inputs(&conv.filter, shapes, self.pass.indices, self.budget())?;
+                field = field::convolve_inputs(&conv.filter, shapes, self.pass.indices, self.budget())?;
                 field.iter_mut().flatten().for_each(|patch| patch.scale(&conv.scale.factor));
                 (gamma(2) + conv.scale.factor_error) * self.reach(&field)
             }
@@ -201,22 +216,25 @@ impl<'a> Walk<'a> {
                 let share = if quantizer.scale.to_bits() << 9 == 0 { 0.0 } else { f64::from(f32::EPSILON) };
                 let moving = (0..field.len())
                     .filter(|&pixel| field[pixel].is_some())
-                    .map(|pixel| length(self.pass.base(id, pixel)).powi(2))
+                    .map(|pixel| length(&self.pass.base(id, pixel)).powi(2))
                     .sum::<f64>()
                     .sqrt();
                 share * (moving + self.reach(&field))
             }
             Op::Add => {
-                field = patch::add(&field, &second.unwrap_or_default(), channels);
-                gamma(2) * self.reach(&field)
+                let second = second.unwrap_or_default();
+                // A sum in twice the precision errs by a share of its terms, not of its result.
+                let reach = if self.pass.is_doubled { self.reach(&field) + self.reach(&second) } else { 0.0 };
+                field = field::add(&field, &second, channels);
+                if self.pass.is_doubled { FINER * gamma(2) * reach } else { gamma(2) * self.reach(&field) }
             }
             &Op::AvgPool { window, count_padding } => {
                 let reach = self.reach(&field);
-                field = patch::average(window, count_padding, shapes, &field);
+                field = field::average(window, count_padding, shapes, &field);
                 gamma(window.taps() + 3) * graph.gain(node).lipschitz * reach
             }
             Op::Gather { sources, .. } => {
-                field = patch::gather(sources, shapes, &field, self.budget())?;
+                field = field::gather(sources, shapes, &field, self.budget())?;
                 0.0
             }
             &Op::Activation(activation) => return self.activate(id, node.inputs[0], activation, field),
@@ -226,13 +244,13 @@ impl<'a> Walk<'a> {
             Op::Softmax => match &mut field[0] {
                 None => 0.0,
                 Some(patch) => {
-                    let logits = patch.forms(self.pass.trace.values(node.inputs[0]), 0.0, &self.skeleton.ranges);
+                    let logits = patch.forms(&self.pass.base(node.inputs[0], 0), 0.0, &self.skeleton.ranges);
                     let forms = self.skeleton.softmax(&logits, &name, self.pass.effort, self.budget())?;
                     *patch = Patch::from_forms(&forms);
                     patch
                         .constants()
                         .iter_mut()
-                        .zip(self.pass.trace.values(id))
+                        .zip(&*self.pass.base(id, 0))
                         .for_each(|(constant, base)| *constant -= base);
                     forms.iter().map(|form| form.slop + gamma(2) * (1.0 + form.coefficients[0].abs())).sum()
                 }

@@ -1,31 +1,24 @@
-//! Linear forms for the neurons of a layer, pixel by pixel, and the linear operators on them.
-//!
-//! A pixel lists only the symbols that reach it, and a pixel that none reaches has no patch.
+//! Linear forms for the channels of one pixel. They list only the symbols that reach it.
 
 use super::{
-    Budget, Form, Halt,
+    Form,
     form::{places, union},
 };
-use crate::{
-    graph::{Filter, Shape, Window},
-    numeric::{
-        Interval,
-        rounding::{gamma, sum_by},
-        vectorised,
-    },
+use crate::numeric::{
+    Double, Interval,
+    rounding::{gamma, sum_by},
+    vectorised,
 };
 
-/// The forms of one pixel's channels.
 #[derive(Clone, Debug)]
 pub(super) struct Patch {
     /// Rising, and starting with 0.
     pub symbols: Vec<u32>,
     /// A row over the channels for each symbol.
     pub coefficients: Vec<f64>,
+    /// In twice the precision: what rounding each coefficient lost. Otherwise empty.
+    pub rests: Vec<f64>,
 }
-
-/// A layer's patches, by pixel.
-pub(super) type Field = Vec<Option<Patch>>;
 
 /// For each channel of a patch: the ends of its range, and the sum of its terms' magnitudes.
 pub(super) struct Spread {
@@ -38,7 +31,7 @@ pub(super) struct Spread {
 impl Spread {
     #[inline]
     pub fn range(&self, channel: usize) -> Interval {
-        // The margin also covers its own subtraction and addition.
+        // The margin also covers its own subtraction and addition, and any rests.
         let margin = self.share * self.reach[channel];
         Interval::new(self.low[channel] - margin, self.high[channel] + margin)
     }
@@ -57,11 +50,21 @@ impl Spread {
 
 impl Patch {
     pub fn zeros(symbols: Vec<u32>, channels: usize) -> Self {
-        Self { coefficients: vec![0.0; symbols.len() * channels], symbols }
+        Self { coefficients: vec![0.0; symbols.len() * channels], symbols, rests: Vec::new() }
     }
 
     pub fn channels(&self) -> usize {
         self.coefficients.len() / self.symbols.len()
+    }
+
+    pub fn is_doubled(&self) -> bool {
+        !self.rests.is_empty()
+    }
+
+    /// Gives each coefficient a rest, if it has none and `is_doubled`.
+    pub fn doubled_if(mut self, is_doubled: bool) -> Self {
+        self.rests.resize(if is_doubled { self.coefficients.len() } else { 0 }, 0.0);
+        self
     }
 
     pub fn constants(&mut self) -> &mut [f64] {
@@ -97,6 +100,9 @@ impl Patch {
     pub fn add_symbols(&mut self, units: &[(usize, u32)]) {
         let (channels, start) = (self.channels(), self.coefficients.len());
         self.coefficients.resize(start + units.len() * channels, 0.0);
+        if self.is_doubled() {
+            self.rests.resize(self.coefficients.len(), 0.0);
+        }
         for (row, &(channel, symbol)) in self.coefficients[start..].chunks_mut(channels).zip(units) {
             row[channel] = 1.0;
             self.symbols.push(symbol);
@@ -104,13 +110,31 @@ impl Patch {
     }
 
     pub fn scale(&mut self, factors: &[f64]) {
-        scale_rows(&mut self.coefficients, factors);
+        match self.is_doubled() {
+            true => self.scale_doubled(&factors.iter().map(|&factor| factor.into()).collect::<Vec<_>>()),
+            false => scale_rows(&mut self.coefficients, factors),
+        }
+    }
+
+    pub fn scale_doubled(&mut self, factors: &[Double]) {
+        scale_doubled_rows(self, factors);
+    }
+
+    /// Adds to the constants, in twice the precision.
+    pub fn shift_doubled(&mut self, shifts: impl IntoIterator<Item = Double>) {
+        for ((head, rest), shift) in self.coefficients.iter_mut().zip(&mut self.rests).zip(shifts) {
+            Double { head: *head, rest: *rest } = Double { head: *head, rest: *rest } + shift;
+        }
     }
 
     /// The sum of patches, each times a factor for each channel.
     pub fn combine(terms: &[(&Self, &[f64])], channels: usize) -> Self {
-        let mut sum = Self::zeros(union(terms.iter().map(|(patch, _)| &patch.symbols[..])), channels);
-        terms.iter().for_each(|(patch, factors)| add_scaled(&mut sum, patch, factors));
+        let is_doubled = terms.iter().any(|(patch, _)| patch.is_doubled());
+        let mut sum =
+            Self::zeros(union(terms.iter().map(|(patch, _)| &patch.symbols[..])), channels).doubled_if(is_doubled);
+        for (patch, factors) in terms {
+            if is_doubled { add_scaled_doubled(&mut sum, patch, factors) } else { add_scaled(&mut sum, patch, factors) }
+        }
         sum
     }
 
@@ -150,6 +174,34 @@ vectorised!(
 );
 
 vectorised!(
+    fn scale_doubled_rows(patch: &mut Patch, factors: &[Double]) {
+        for (heads, rests) in patch.coefficients.chunks_mut(factors.len()).zip(patch.rests.chunks_mut(factors.len())) {
+            for ((head, rest), &factor) in heads.iter_mut().zip(rests).zip(factors) {
+                Double { head: *head, rest: *rest } = Double { head: *head, rest: *rest } * factor;
+            }
+        }
+    }
+);
+
+vectorised!(
+    fn add_scaled_doubled(sum: &mut Patch, patch: &Patch, factors: &[f64]) {
+        assert_eq!(patch.rests.len(), patch.coefficients.len());
+        let rows = patch.coefficients.chunks(factors.len()).zip(patch.rests.chunks(factors.len()));
+        for (place, (heads, rests)) in places(&patch.symbols, &sum.symbols).zip(rows) {
+            let start = place as usize * factors.len();
+            let terms = heads
+                .iter()
+                .zip(rests)
+                .zip(factors)
+                .map(|((&head, &rest), &factor)| Double { head, rest } * factor.into());
+            for ((head, rest), term) in sum.coefficients[start..].iter_mut().zip(&mut sum.rests[start..]).zip(terms) {
+                Double { head: *head, rest: *rest } = Double { head: *head, rest: *rest } + term;
+            }
+        }
+    }
+);
+
+vectorised!(
     fn add_spread(spread: &mut Spread, patch: &Patch, ranges: &[Interval]) {
         for (&symbol, row) in patch.symbols.iter().zip(patch.coefficients.chunks(patch.channels())) {
             let range = ranges[symbol as usize];
@@ -164,97 +216,3 @@ vectorised!(
         }
     }
 );
-
-/// The field of a network's input, less the image. Each free input is one symbol.
-pub(super) fn input_field(shape: Shape, indices: &[usize]) -> Field {
-    let mut field: Field = vec![None; shape.pixels()];
-    for (input, &planar) in indices.iter().enumerate() {
-        let patch = field[planar % shape.pixels()].get_or_insert_with(|| Patch::zeros(vec![0], shape.channels));
-        patch.symbols.push(1 + input as u32);
-        patch.coefficients.extend((0..shape.channels).map(|channel| f64::from(channel == planar / shape.pixels())));
-    }
-    field
-}
-
-/// The convolution of [`input_field`], whose coefficients are simply the weights.
-pub(super) fn convolve_inputs(
-    filter: &Filter<f32>,
-    [input, output]: [Shape; 2],
-    indices: &[usize],
-    budget: Budget,
-) -> Result<Field, Halt> {
-    budget.check_numbers(indices.len() * filter.window.overlap(output) * filter.outputs)?;
-    let mut field: Field = vec![None; output.pixels()];
-    for (symbol, &planar) in (1..).zip(indices) {
-        let (channel, pixel) = (planar / input.pixels(), planar % input.pixels());
-        for (tap, reader) in filter.window.feeds(input, output, pixel) {
-            let patch = field[reader].get_or_insert_with(|| Patch::zeros(vec![0], filter.outputs));
-            let ((first, weights), start) = (filter.row(tap, channel), patch.coefficients.len());
-            patch.symbols.push(symbol);
-            patch.coefficients.resize(start + filter.outputs, 0.0);
-            patch.coefficients[start + first..]
-                .iter_mut()
-                .zip(weights)
-                .for_each(|(coefficient, &weight)| *coefficient = weight.into());
-        }
-    }
-    Ok(field)
-}
-
-pub(super) fn numbers_in(field: &Field) -> usize {
-    field.iter().flatten().map(|patch| patch.coefficients.len()).sum()
-}
-
-/// The output pixels whose windows hold a patch.
-pub(super) fn readers(window: Window, [input, output]: [Shape; 2], field: &Field) -> Vec<usize> {
-    window.readers(input, output, (0..field.len()).filter(|&pixel| field[pixel].is_some()))
-}
-
-/// The sum of two fields.
-pub(super) fn add(first: &Field, second: &Field, channels: usize) -> Field {
-    let ones = vec![1.0; channels];
-    let sum = |(a, b): (&Option<Patch>, &Option<Patch>)| {
-        let terms: Vec<_> = a.iter().chain(b).map(|patch| (patch, &ones[..])).collect();
-        (!terms.is_empty()).then(|| Patch::combine(&terms, channels))
-    };
-    first.iter().zip(second).map(sum).collect()
-}
-
-pub(super) fn average(window: Window, count_padding: bool, shapes: [Shape; 2], field: &Field) -> Field {
-    let [input, output] = shapes;
-    let mut out = vec![None; output.pixels()];
-    for pixel in readers(window, shapes, field) {
-        let factors = vec![(window.divisor(input, output, pixel, count_padding) as f64).recip(); input.channels];
-        let cells = window.reads(input, output, pixel).filter_map(|(_, source)| field[source].as_ref());
-        out[pixel] =
-            Some(Patch::combine(&cells.map(|patch| (patch, &factors[..])).collect::<Vec<_>>(), input.channels));
-    }
-    out
-}
-
-pub(super) fn gather(
-    sources: &[Option<u32>],
-    [input, output]: [Shape; 2],
-    field: &Field,
-    budget: Budget,
-) -> Result<Field, Halt> {
-    let mut numbers = 0;
-    let pixel = |sources: &[Option<u32>]| {
-        let origin = |(channel, source): (usize, &Option<u32>)| {
-            let source = (*source)? as usize;
-            Some((channel, field[source / input.channels].as_ref()?, source % input.channels))
-        };
-        let origins: Vec<_> = sources.iter().enumerate().filter_map(origin).collect();
-        let symbols = union(origins.iter().map(|(_, patch, _)| &patch.symbols[..]));
-        numbers += symbols.len() * output.channels;
-        budget.check_numbers(numbers)?;
-        let mut out = Patch::zeros(symbols, output.channels);
-        for &(channel, patch, source) in &origins {
-            for (place, coefficient) in places(&patch.symbols, &out.symbols).zip(patch.column(source)) {
-                out.coefficients[place as usize * output.channels + channel] = coefficient;
-            }
-        }
-        Ok((!origins.is_empty()).then_some(out))
-    };
-    sources.chunks(output.channels).map(pixel).collect()
-}

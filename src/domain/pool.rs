@@ -1,10 +1,13 @@
 //! A max pool as ReLUs: each cell that can beat the leader joins by `max(a, b) = a + relu(b - a)`.
 
+use std::borrow::Cow;
+
 use super::{
     Halt,
     bend::Site,
+    field::{numbers_in, readers},
     pass::{Layer, Walk},
-    patch::{Patch, numbers_in, readers},
+    patch::Patch,
 };
 use crate::{
     graph::{NodeId, Window},
@@ -13,7 +16,7 @@ use crate::{
 
 /// One input pixel of a window.
 struct Cell<'a> {
-    base: &'a [f64],
+    base: Cow<'a, [f64]>,
     patch: Option<&'a Patch>,
     bounds: &'a [Interval],
 }
@@ -95,7 +98,7 @@ impl Walk<'_> {
         let mut contests = pass.budget.map(&pixels, size, contest)?;
         // Known bounds hold before the input's own noise, so trusting them can repeat that noise.
         let known_noise = if input.known.is_empty() { 0.0 } else { 4.0 * input.noise };
-        let selection_noise = graph.gain(node).lipschitz * (known_noise + gamma(4) * squares.sqrt());
+        let selection_noise = graph.gain(node).lipschitz * (known_noise + self.fineness() * gamma(4) * squares.sqrt());
         let (mut noise, ones) = (selection_noise, vec![1.0; channels]);
         for round in 0.. {
             let sites = pass
@@ -111,13 +114,14 @@ impl Walk<'_> {
                 let leader = Patch::combine(&[(&contests[site.pixel].patch, &ones), (&site.patch, &ones)], channels);
                 (site.pixel, leader.spread(ranges).squared_reach(), leader)
             })?;
-            noise += gamma(4) * leaders.iter().map(|(_, squares, _)| squares).sum::<f64>().sqrt();
+            noise += self.fineness() * gamma(4) * leaders.iter().map(|(_, squares, _)| squares).sum::<f64>().sqrt();
             leaders.into_iter().for_each(|(index, _, leader)| contests[index].patch = leader);
         }
         let mut field = vec![None; node.shape.pixels()];
         for (pixel, mut contest) in pixels.into_iter().zip(contests) {
+            let largest = base(id, pixel);
             // The winner on the image may have been left out, if the box does not hold the image.
-            let shifts = contest.base.iter().zip(base(id, pixel)).map(|(chosen, largest)| chosen - largest);
+            let shifts = contest.base.iter().zip(&*largest).map(|(chosen, largest)| chosen - largest);
             contest.patch.constants().iter_mut().zip(shifts).for_each(|(constant, shift)| *constant += shift);
             field[pixel] = Some(contest.patch);
         }

@@ -6,8 +6,9 @@
 use super::{
     Budget, Curve, Form, Halt, Skeleton,
     convolve::{Aids, convolve},
+    field::{self, Field, numbers_in},
     interval,
-    patch::{self, Field, Patch, numbers_in},
+    patch::Patch,
 };
 use crate::{
     graph::{Activation, Graph, Node, Op, Scale, Shape},
@@ -39,7 +40,7 @@ pub fn bound(
         .enumerate()
         .for_each(|(planar, &value)| pixels[shape.stored_index(planar)] = Interval::point(value.into()));
     let mut input = Band::constant(&pixels, shape);
-    input.mean = patch::add(&input.mean, &patch::input_field(shape, indices), shape.channels);
+    input.mean = field::add(&input.mean, &field::input_field(shape, indices), shape.channels);
     let (nodes, mut layers) = (graph.nodes(), vec![input]);
     for (id, node) in nodes.iter().enumerate().skip(1) {
         budget.check_time()?;
@@ -88,12 +89,12 @@ fn apply(node: &Node, shape: Shape, mut inputs: Vec<Band>, ranges: &[Interval], 
         }
         Op::Scale(scale) => band.scaled(scale),
         Op::Add => Band {
-            mean: patch::add(&band.mean, &inputs[0].mean, channels),
-            half: patch::add(&band.half, &inputs[0].half, channels),
+            mean: field::add(&band.mean, &inputs[0].mean, channels),
+            half: field::add(&band.half, &inputs[0].half, channels),
         },
         &Op::AvgPool { window, count_padding } => {
             let [mean, half] =
-                [band.mean, band.half].map(|field| patch::average(window, count_padding, shapes, &field));
+                [band.mean, band.half].map(|field| field::average(window, count_padding, shapes, &field));
             Band { mean, half }
         }
         Op::Gather { sources, .. } => band.gathered(sources, shapes, budget)?,
@@ -116,8 +117,8 @@ fn apply(node: &Node, shape: Shape, mut inputs: Vec<Band>, ranges: &[Interval], 
                 .for_each(|(range, _)| *range = Interval::point(0.0));
             let (kept, rest) = (band.gathered(&winners, shapes, budget)?, Band::constant(&pooled, node.shape));
             Band {
-                mean: patch::add(&kept.mean, &rest.mean, channels),
-                half: patch::add(&kept.half, &rest.half, channels),
+                mean: field::add(&kept.mean, &rest.mean, channels),
+                half: field::add(&kept.half, &rest.half, channels),
             }
         }
         Op::Input
@@ -145,7 +146,11 @@ impl Band {
     fn constant(values: &[Interval], shape: Shape) -> Self {
         let field = |part: fn(Interval) -> f64| {
             let patch = |pixel: &[Interval]| {
-                Some(Patch { symbols: vec![0], coefficients: pixel.iter().map(|&value| part(value)).collect() })
+                Some(Patch {
+                    symbols: vec![0],
+                    coefficients: pixel.iter().map(|&value| part(value)).collect(),
+                    rests: Vec::new(),
+                })
             };
             values.chunks(shape.channels).map(patch).collect()
         };
@@ -185,8 +190,8 @@ impl Band {
     }
 
     fn gathered(self, sources: &[Option<u32>], shapes: [Shape; 2], budget: Budget) -> Result<Self, Halt> {
-        let mean = patch::gather(sources, shapes, &self.mean, budget)?;
-        Ok(Self { mean, half: patch::gather(sources, shapes, &self.half, budget)? }.filled(shapes[1].channels))
+        let mean = field::gather(sources, shapes, &self.mean, budget)?;
+        Ok(Self { mean, half: field::gather(sources, shapes, &self.half, budget)? }.filled(shapes[1].channels))
     }
 
     fn scaled(mut self, scale: &Scale) -> Self {

@@ -2,9 +2,9 @@
 
 use super::Precision;
 use crate::{
-    graph::{Conv, Filter, Shape},
+    graph::{Conv, Filter, Shape, add_compensated},
     numeric::{
-        rounding::{UNIT, gamma, length, sum_by, two_sum},
+        rounding::{UNIT, gamma, length, sum_by},
         vectorised,
     },
 };
@@ -143,24 +143,3 @@ impl Convolution<'_> {
         }
     }
 }
-
-vectorised!(
-    /// Adds one input pixel's products to `sums`, and exactly what each step rounds away to `lost`.
-    fn add_compensated(
-        filter: &Filter<f32>,
-        tap: usize,
-        channels: &[u32],
-        values: &[f64],
-        sums: &mut [f64],
-        lost: &mut [f64],
-    ) {
-        for (&channel, &value) in channels.iter().zip(values) {
-            let (first, weights) = filter.row(tap, channel as usize);
-            for ((sum, lost), &weight) in sums[first..].iter_mut().zip(&mut lost[first..]).zip(weights) {
-                let product = value * f64::from(weight);
-                let (total, sum_error) = two_sum(*sum, product);
-                (*sum, *lost) = (total, *lost + (sum_error + value.mul_add(weight.into(), -product)));
-            }
-        }
-    }
-);

@@ -84,10 +84,10 @@ fn conv_gain(conv: &Conv, input: Shape, output: Shape) -> Gain {
             squares.into_iter().fold(gain.filter_norm, |largest, sum| inflate(sum.sqrt() + 1e-30).max(largest));
         let wide = if columns <= count * rows { stacked.reversed_axes() } else { stacked };
         let matrix = Matrix { entries: wide.to_owned(), is_complex: false };
+        let frobenius = matrix.frobenius();
         // Covers rounding the scaled weights to `f32`, and summing them with rounded phases.
-        let rounding =
-            (count + 4) as f64 * 2.0 * f64::from(f32::EPSILON) * (count as f64).sqrt() * matrix.frobenius() + 1e-30;
-        gain.window_norm = gain.window_norm.max(inflate(matrix.frobenius() + rounding));
+        let rounding = (count + 4) as f64 * 2.0 * f64::from(f32::EPSILON) * (count as f64).sqrt() * frobenius + 1e-30;
+        gain.window_norm = gain.window_norm.max(inflate(frobenius + rounding));
         let by_frequency =
             (overlap > 2.0 || window.stride != [1, 1]).then(|| spectrum_peak(&taps, window, input, rounding)).flatten();
         // Each window is multiplied by one matrix, and a pixel lies in few windows.

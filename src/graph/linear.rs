@@ -1,11 +1,12 @@
-//! The affine operators.
+//! Convolutions, of which a dense layer is one.
 
 use anyhow::{Result, ensure};
 
-use super::Window;
+use super::{Scale, Window};
 use crate::numeric::{
     Product, Rows,
-    rounding::{UNIT, gamma, inflate},
+    rounding::{gamma, two_sum},
+    vectorised,
 };
 
 /// The weights of a convolution: for each kernel position and input channel, one row over the
@@ -122,71 +123,26 @@ impl Filter<f32> {
     }
 }
 
-/// `factor · x + shift`, with one entry for each channel or for each stored value.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Scale {
-    pub factor: Vec<f64>,
-    pub shift: Vec<f64>,
-    /// How far a factor can be from the model's real one, as a share of it.
-    pub factor_error: f64,
-    /// How far a shift can be from the model's real one.
-    pub shift_error: f64,
-}
-
-impl Scale {
-    /// For numbers that are the model's own.
-    pub fn exact(factor: Vec<f64>, shift: Vec<f64>) -> Self {
-        Self { factor, shift, factor_error: 0.0, shift_error: 0.0 }
-    }
-
-    pub fn shifting(shift: Vec<f64>) -> Self {
-        Self::exact(vec![1.0; shift.len()], shift)
-    }
-
-    pub fn dividing(divisors: &[f64]) -> Self {
-        let factor = divisors.iter().map(|divisor| divisor.recip()).collect();
-        let is_exact = divisors.iter().all(|divisor| divisor.recip().mul_add(*divisor, -1.0) == 0.0);
-        Self {
-            factor_error: if is_exact { 0.0 } else { inflate(UNIT) },
-            ..Self::exact(factor, vec![0.0; divisors.len()])
+vectorised!(
+    /// Adds one input pixel's products to `sums`, and exactly what each step rounds away to `lost`.
+    pub fn add_compensated(
+        filter: &Filter<f32>,
+        tap: usize,
+        channels: &[u32],
+        values: &[f64],
+        sums: &mut [f64],
+        lost: &mut [f64],
+    ) {
+        for (&channel, &value) in channels.iter().zip(values) {
+            let (first, weights) = filter.row(tap, channel as usize);
+            for ((sum, lost), &weight) in sums[first..].iter_mut().zip(&mut lost[first..]).zip(weights) {
+                let product = value * f64::from(weight);
+                let (total, sum_error) = two_sum(*sum, product);
+                (*sum, *lost) = (total, *lost + (sum_error + value.mul_add(weight.into(), -product)));
+            }
         }
     }
-
-    /// The four slices have one length.
-    pub fn batch_norm(weight: &[f32], bias: &[f32], mean: &[f32], variance: &[f32], epsilon: f64) -> Self {
-        let factor = weight.iter().zip(variance).map(|(&w, &v)| f64::from(w) / (f64::from(v) + epsilon).sqrt());
-        let shift = bias.iter().map(|&b| b.into()).collect();
-        let normalise = Self { factor_error: 4.0 * UNIT, ..Self::exact(factor.collect(), shift) };
-        Self::shifting(mean.iter().map(|&m| (-m).into()).collect()).then(&normalise)
-    }
-
-    /// This map followed by one of the same length.
-    pub fn then(&self, next: &Self) -> Self {
-        let mut shift_error = 0.0f64;
-        let shift = (self.shift.iter().zip(&next.factor).zip(&next.shift)).map(|((&first, &factor), &second)| {
-            let rounding = (next.factor_error + 2.0 * UNIT) * ((first * factor).abs() + second.abs());
-            shift_error = shift_error.max(rounding + factor.abs() * self.shift_error + next.shift_error);
-            first * factor + second
-        });
-        Self {
-            shift: shift.collect(),
-            factor: self.factor.iter().zip(&next.factor).map(|(a, b)| a * b).collect(),
-            factor_error: inflate(self.factor_error + next.factor_error + UNIT),
-            shift_error: inflate(shift_error),
-        }
-    }
-
-    pub fn largest_factor(&self) -> f64 {
-        self.factor.iter().fold(0.0, |largest, factor| factor.abs().max(largest))
-    }
-
-    /// The factors and shifts of the channels of one pixel.
-    #[inline]
-    pub fn at(&self, pixel: usize, channels: usize) -> (&[f64], &[f64]) {
-        let first = if self.factor.len() == channels { 0 } else { pixel * channels };
-        (&self.factor[first..][..channels], &self.shift[first..][..channels])
-    }
-}
+);
 
 /// A convolution, then a scale for each channel: the bias, and any batch norm.
 ///

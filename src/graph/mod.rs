@@ -10,6 +10,7 @@ mod gain;
 mod integer;
 mod linear;
 mod placement;
+mod scale;
 mod shape;
 
 use std::sync::OnceLock;
@@ -18,8 +19,10 @@ pub use activation::Activation;
 pub use builder::Builder;
 pub use gain::Gain;
 pub use integer::{CodeTable, IntConv, IntPool, Pairing, PoolRule, Quantizer, Requantize, Rounding};
-pub use linear::{Conv, Filter, Scale};
+pub(crate) use linear::add_compensated;
+pub use linear::{Conv, Filter};
 pub use placement::Placement;
+pub use scale::Scale;
 pub use shape::{Shape, Window};
 
 /// The position of a node in [`Graph::nodes`].

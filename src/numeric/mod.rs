@@ -2,6 +2,7 @@
 
 mod columns;
 pub mod device;
+mod double;
 mod integer;
 mod interval;
 mod kernel;
@@ -12,6 +13,7 @@ pub mod rounding;
 mod tile;
 
 pub use columns::Columns;
+pub use double::{Double, FINER};
 pub use integer::add_integer_rows;
 pub use interval::Interval;
 pub(crate) use kernel::vectorised;

@@ -2,7 +2,10 @@
 
 use ndarray::{Array2, ArrayView2, Axis, concatenate, s};
 
-use super::rounding::inflate;
+use super::{
+    rounding::{inflate, sum_by},
+    vectorised,
+};
 
 const F32_UNIT: f64 = f32::EPSILON as f64 / 2.0;
 const MOST_SQUARINGS: usize = 5;
@@ -16,13 +19,7 @@ pub struct Matrix {
 impl Matrix {
     /// An upper bound on the Frobenius norm.
     pub fn frobenius(&self) -> f64 {
-        let (chunks, rest) =
-            self.entries.as_slice_memory_order().expect("an owned matrix is contiguous").as_chunks::<8>();
-        let mut lanes = [0.0; 8];
-        for chunk in chunks {
-            (0..8).for_each(|lane| lanes[lane] += f64::from(chunk[lane]).powi(2));
-        }
-        inflate((lanes.iter().sum::<f64>() + rest.iter().map(|&entry| f64::from(entry).powi(2)).sum::<f64>()).sqrt())
+        inflate(sum_of_squares(self.entries.as_slice_memory_order().expect("an owned matrix is contiguous")).sqrt())
     }
 
     /// An upper bound on the largest singular value, refined no further than to `enough`.
@@ -63,6 +60,12 @@ impl Matrix {
         Self { entries: concatenate![Axis(1), parts[0], parts[1]], is_complex: true }
     }
 }
+
+vectorised!(
+    fn sum_of_squares(entries: &[f32]) -> f64 {
+        sum_by(entries, |entry| f64::from(entry).powi(2))
+    }
+);
 
 /// `AAᵀ`, from the blocks on and above its diagonal.
 fn symmetric_product(matrix: ArrayView2<f32>) -> Array2<f32> {

@@ -80,7 +80,7 @@ impl Accumulator {
 
 /// Sums `term(value)` in independent lanes, which lets the compiler vectorise it.
 #[inline(always)]
-pub fn sum_by(values: &[f64], term: impl Fn(f64) -> f64) -> f64 {
+pub fn sum_by<T: Copy>(values: &[T], term: impl Fn(T) -> f64) -> f64 {
     let (chunks, rest) = values.as_chunks::<8>();
     let mut lanes = [0.0; 8];
     for chunk in chunks {

@@ -35,7 +35,7 @@ impl<'a> Lowering<'a> {
             ("Sub", Value::Signal(a), b) => {
                 self.scale(a, b, "shift", |numbers| Scale::shifting(numbers.iter().map(|x| -x).collect()))?
             }
-            ("Div", Value::Signal(a), b) => self.scale(a, b, "scale", dividing)?,
+            ("Div", Value::Signal(a), b) => self.scale(a, b, "scale", |divisors| Scale::dividing(&divisors))?,
             ("Mul", Value::Signal(signal), factor) | ("Mul", factor, Value::Signal(signal)) => {
                 self.real_multiply(signal, factor)?
             }
@@ -131,8 +131,7 @@ impl<'a> Lowering<'a> {
         along_channels[0] = channels;
         let numbered = Constant::vector(DataType::INT64, (0..channels).map(|channel| channel as f64));
         let (signal, owners) = self.align(&signal, &reshaped(&numbered.values, &along_channels)?)?;
-        let spread = |numbers: &[f64]| owners.iter().map(|&channel| numbers[channel as usize]).collect();
-        let scale = Scale { factor: spread(&scale.factor), shift: spread(&scale.shift), ..scale };
+        let scale = scale.picked(owners.iter().map(|&channel| channel as usize));
         self.map_reals(&signal, "batch norm", Op::Scale(scale))
     }
 
@@ -219,13 +218,6 @@ impl<'a> Lowering<'a> {
         let signal = self.softmax_input(node)?;
         self.map_reals(&signal, "softmax", Op::Softmax)
     }
-}
-
-/// Dividing by a power of two is exact, and a quantizer after it may meet ties that allow no doubt.
-fn dividing(divisors: Vec<f64>) -> Scale {
-    let scale = Scale::dividing(&divisors);
-    let is_exact = divisors.iter().zip(&scale.factor).all(|(divisor, &factor)| divisor.mul_add(factor, -1.0) == 0.0);
-    if is_exact { Scale { factor_error: 0.0, ..scale } } else { scale }
 }
 
 pub fn step_name(activation: Activation) -> &'static str {

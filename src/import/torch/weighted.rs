@@ -128,7 +128,7 @@ impl Lowering<'_> {
         if let Some(norm) = &norm {
             conv.scale = conv.scale.then(&norm.scale());
             if is_faked {
-                (conv.scale.factor, conv.scale.factor_error) = (vec![1.0; count], 0.0);
+                conv.scale = conv.scale.without_factors();
             }
         }
         let input = self.reals(signal)?;

@@ -2,6 +2,7 @@
 
 use auditor::{
     analysis::{Method, Stopped},
+    eval::Trace,
     graph::{Graph, Op, Shape, Window},
 };
 use num_rational::BigRational;
@@ -120,6 +121,45 @@ fn pieces(mut polygons: Vec<Vec<Vertex>>, layers: &Layers) -> Vec<Vec<Vertex>> {
     polygons
 }
 
+fn network(layers: &Layers) -> Graph {
+    let mut maker = Maker::new(Shape::vector(2), 0, 0.0);
+    layers[..layers.len() - 1].iter().for_each(|(rows, bias)| _ = maker.given(rows, bias).relu());
+    maker.given(&layers[layers.len() - 1].0, &layers[layers.len() - 1].1).finish()
+}
+
+/// The least and the largest difference over the square from -1 to 1.
+fn extremes([original, variant]: &[Layers; 2]) -> [BigRational; 2] {
+    let square = [[-1, -1], [1, -1], [1, 1], [-1, 1]].map(|corner| corner.map(exactly).to_vec());
+    let polygons = pieces(pieces(vec![square.into()], original), variant);
+    let values = || polygons.iter().flatten().map(|vertex| &vertex[2] - &vertex[3]);
+    [values().min().unwrap(), values().max().unwrap()]
+}
+
+/// Each network lifts its input by a large number and takes it off again, so plain `f64` loses
+/// the input's last digits, and the layers after that multiply the loss.
+#[test]
+fn twice_the_precision_closes_what_rounding_would_ruin() {
+    const LIFT: f32 = 1e14;
+    for seed in 0..4 {
+        let mut random = graphs::random(seed);
+        let layers = [(); 2].map(|()| -> Layers {
+            let mut row = |len: usize| (0..len).map(|_| random.random_range(-1.0..1.0)).collect::<Vec<f32>>();
+            let (first, second, mix) = (row(2), row(2), row(2));
+            let lifted = vec![first.clone(), first.iter().map(|weight| weight * 1e-3).collect(), second];
+            let lowered = vec![vec![mix[0], -mix[0], 0.0], vec![0.0, -mix[1], mix[1]]];
+            vec![(lifted, vec![LIFT; 3]), (lowered, row(2)), (vec![row(2)], row(1))]
+        });
+        let (pair, [least, most]) = (layers.each_ref().map(network), &extremes(&layers));
+        let image = [0.3, -0.7];
+        assert!(Trace::new(&pair[0], &image).error(pair[0].output()) > 1e-3);
+        let outcome = audit(&pair, &image, &around(&[0.0; 2], 0..2, 1.0), &settings(Method::Auto, 1e-6));
+        let (below, above) = (least - exactly(outcome.proved[0].low), exactly(outcome.proved[0].high) - most);
+        assert!(!below.is_negative() && !above.is_negative(), "{seed} is unsound");
+        assert!(exactly(outcome.witnessed_discrepancy) <= least.abs().max(most.abs()), "{seed} has a false witness");
+        assert_eq!(outcome.stopped, Stopped::Tolerance, "{seed}: {outcome:?}");
+    }
+}
+
 #[test]
 fn tiny_pairs_match_exact_rational_arithmetic() {
     for seed in 0..8 {
@@ -128,15 +168,7 @@ fn tiny_pairs_match_exact_rational_arithmetic() {
             let mut row = |len: usize| (0..len).map(|_| random.random_range(-1.0..1.0)).collect::<Vec<f32>>();
             widths.windows(2).map(|pair| ((0..pair[1]).map(|_| row(pair[0])).collect(), row(pair[1]))).collect()
         });
-        let pair = layers.each_ref().map(|layers| {
-            let mut maker = Maker::new(Shape::vector(2), 0, 0.0);
-            layers[..layers.len() - 1].iter().for_each(|(rows, bias)| _ = maker.given(rows, bias).relu());
-            maker.given(&layers[layers.len() - 1].0, &layers[layers.len() - 1].1).finish()
-        });
-        let square = [[-1, -1], [1, -1], [1, 1], [-1, 1]].map(|corner| corner.map(exactly).to_vec());
-        let polygons = pieces(pieces(vec![square.into()], &layers[0]), &layers[1]);
-        let values: Vec<_> = polygons.iter().flatten().map(|vertex| &vertex[2] - &vertex[3]).collect();
-        let (least, most) = (values.iter().min().unwrap(), values.iter().max().unwrap());
+        let (pair, [least, most]) = (layers.each_ref().map(network), &extremes(&layers));
         for method in [Method::Star, Method::Auto, Method::Affine, Method::Separated, Method::Interval, Method::Milp] {
             let outcome = audit(&pair, &[0.0; 2], &around(&[0.0; 2], 0..2, 1.0), &settings(method, 1e-6));
             let (below, above) = (least - exactly(outcome.proved[0].low), exactly(outcome.proved[0].high) - most);

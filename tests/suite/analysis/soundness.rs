@@ -104,13 +104,14 @@ fn check_family(family: Family) {
         let region = region(&mut random, &image);
         let outputs = if random.random_bool(0.25) { Outputs::Probabilities } else { Outputs::Logits };
         let require = Requirement { max_discrepancy: None, same_class: random.random(), outputs };
-        let mut subject = Subject::new(&pair[0], &image);
+        // The tighter one takes twice the precision.
+        let (mut subject, tolerance) = (Subject::new(&pair[0], &image), if seed % 3 == 2 { 1e-14 } else { 1e-5 });
         for &method in Method::value_variants()
             .iter()
             .filter(|method| pair.iter().all(|graph| method.check(graph, outputs).is_ok()))
         {
             let (settings, ration) =
-                (Settings { require, ..settings(method, 1e-5) }, Ration(random.random_range(0..1500).into()));
+                (Settings { require, ..settings(method, tolerance) }, Ration(random.random_range(0..1500).into()));
             let outcome = subject.audit(&pair[1], &region, &settings, None, &ration).unwrap();
             assert_true(&outcome, &pair, &image, &region, outputs, &format!("{family:?} {seed} {method}"));
         }

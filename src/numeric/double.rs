@@ -1,0 +1,89 @@
+//! Numbers in twice the precision of `f64`, as the sum of two.
+
+use std::ops::{Add, Mul};
+
+use super::rounding::two_sum;
+
+/// A bound on the error of some sums and products in `f64`, times this, bounds it for [`Double`].
+/// Each of its operations errs by under `16·UNIT²` of its operands' size, and this is `128·UNIT`.
+pub const FINER: f64 = 64.0 * f64::EPSILON;
+
+/// `rest` is what rounding to `head` lost.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Double {
+    pub head: f64,
+    pub rest: f64,
+}
+
+impl From<f64> for Double {
+    #[inline(always)]
+    fn from(head: f64) -> Self {
+        Self { head, rest: 0.0 }
+    }
+}
+
+impl Double {
+    /// The exact sum.
+    #[inline(always)]
+    pub fn new(a: f64, b: f64) -> Self {
+        let (head, rest) = two_sum(a, b);
+        Self { head, rest }
+    }
+
+    /// One Newton step from the `f64` answer.
+    pub fn recip(self) -> Self {
+        let guess = self.head.recip();
+        Self::new(guess, guess * (self * (-guess).into() + 1.0.into()).head)
+    }
+
+    pub fn sqrt(self) -> Self {
+        let guess = self.head.sqrt();
+        Self::new(guess, (self + Self::from(guess) * (-guess).into()).head / (2.0 * guess))
+    }
+}
+
+impl Add for Double {
+    type Output = Self;
+
+    #[inline(always)]
+    fn add(self, other: Self) -> Self {
+        let (sum, lost) = two_sum(self.head, other.head);
+        Self::new(sum, lost + (self.rest + other.rest))
+    }
+}
+
+impl Mul for Double {
+    type Output = Self;
+
+    #[inline(always)]
+    fn mul(self, other: Self) -> Self {
+        let product = self.head * other.head;
+        Self::new(product, self.head.mul_add(other.head, -product) + (self.head * other.rest + self.rest * other.head))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use num_rational::BigRational;
+    use num_traits::Signed;
+    use rand::{RngExt, SeedableRng};
+    use rand_chacha::ChaCha8Rng;
+
+    use super::{super::rounding::UNIT, *};
+
+    #[test]
+    fn each_operation_keeps_to_its_bound() {
+        let rational = |value: f64| BigRational::from_float(value).unwrap();
+        let exactly = |number: Double| rational(number.head) + rational(number.rest);
+        let is_near = |a: BigRational, b: BigRational, size: f64| (a - b).abs() < rational(16.0 * UNIT * UNIT * size);
+        let mut random = ChaCha8Rng::seed_from_u64(6);
+        for _ in 0..300 {
+            let [a, b] = [0.1..9.0, -9.0..9.0]
+                .map(|heads| Double::new(random.random_range(heads), random.random_range(-1e-14..1e-14)));
+            assert!(is_near(exactly(a + b), exactly(a) + exactly(b), a.head + b.head.abs()));
+            assert!(is_near(exactly(a * b), exactly(a) * exactly(b), a.head * b.head.abs()));
+            assert!(is_near(exactly(a.recip()), exactly(a).recip(), a.head.recip()));
+            assert!(is_near(exactly(a.sqrt()).pow(2), exactly(a), 2.0 * a.head));
+        }
+    }
+}
