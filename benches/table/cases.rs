@@ -127,6 +127,7 @@ pub fn trained(families: &Trained) -> Vec<Case> {
         }
     }
     cases.extend(rounding(&families.resnet20, "pruned+int8", 1e-4, 10));
+    cases.extend(rounding(&families.resnet18, "pruned", 1e-4, 10));
     for radius in [0.01, 0.05] {
         cases.extend(PAPER.map(|(method, paper)| bounds(&families.mnist, method, radius, 100, paper.map(|ms| ms[0]))));
         let best = bounds(&families.mnist, Method::Auto, radius, 100, None);

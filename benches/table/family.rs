@@ -84,6 +84,7 @@ impl Generated {
 pub struct Trained {
     pub vgg16: Family,
     pub resnet20: Family,
+    pub resnet18: Family,
     pub depthwise: Family,
     pub mnist: Family,
     /// The same, with a pruned copy that the peer's script writes.
@@ -108,6 +109,7 @@ impl Trained {
         Self {
             vgg16: family("vgg16", &[QAT, PRUNED, ("ptq", "ptq.onnx", Some("onnxruntime-avx2"))]),
             resnet20: family("resnet20", &[PRUNED, int8]),
+            resnet18: family("resnet18", &[PRUNED]),
             depthwise: family("depthwise", &[PRUNED, int8]),
             mnist: mnist("itself", original.clone()),
             mnist_pair: mnist("pruned", scratch.join("inputs/mnist_pruned.onnx")),

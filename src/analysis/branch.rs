@@ -22,6 +22,9 @@ use crate::numeric::LANES;
 /// A margin is done with once it is proved to be below zero.
 const MARGIN_LEVEL: f64 = -f64::MIN_POSITIVE;
 
+/// A group of nodes, and what replaces them unless their work was halted.
+type Refined = (Vec<Node>, Result<Vec<Bounded>, Halt>);
+
 impl Search<'_, '_, '_> {
     /// The bound at which a goal needs no more work.
     fn level(&self, goal: Goal, slack: f64) -> f64 {
@@ -160,8 +163,8 @@ impl Search<'_, '_, '_> {
         nodes
     }
 
-    /// Expands each node, and bounds its children. The nodes come back in groups, which halt one by one.
-    fn refine(&self, nodes: Vec<Node>, slack: f64) -> Vec<(Vec<Node>, Result<Vec<Bounded>, Halt>)> {
+    /// Expands each node, and bounds its children.
+    fn refine(&self, nodes: Vec<Node>, slack: f64) -> Vec<Refined> {
         let (space, budget) = (self.job.space, self.job.budget.less(self.frontier.bytes()));
         let effort = Effort { steps: Some(2), most_units: usize::MAX, ..self.effort() };
         let levels: Vec<_> = self.job.ends().map(|end| self.level(Goal::End(end), slack)).collect();

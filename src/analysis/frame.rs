@@ -9,9 +9,10 @@ use super::{
     findings::{End, Point, Sample, ranges_of},
     job::Job,
     probe::SIGNS,
+    space::Space,
 };
 use crate::{
-    domain::{Budget, Drift, Effort, Form, Halt, Pass, Query, Skeleton, Slab},
+    domain::{Budget, Drift, Effort, Form, Halt, Pass, Query, Skeleton, Slab, gains_from_doubling},
     eval::top_class,
     numeric::{Interval, LANES, Lanes},
 };
@@ -100,7 +101,7 @@ impl Frame {
             let role = ["original", "variant"][side];
             let pass =
                 Pass { trace: &probe.trace, indices: &space.indices, role, effort, drift, is_doubled: false, budget };
-            let forms = run_within(pass, &mut skeleton, tolerance)?;
+            let forms = run_within(pass, &mut skeleton, space, tolerance)?;
             if side == 0 && budget.most_steps() == usize::MAX {
                 shared.0 = Some((
                     Question { indices: space.indices.clone(), region: part.into(), ..question },
@@ -200,11 +201,14 @@ impl Frame {
 }
 
 /// Runs a pass again in twice the precision, if its rounding error would keep the job from closing.
-fn run_within(pass: Pass, skeleton: &mut Skeleton, tolerance: f64) -> Result<Vec<Form>, Halt> {
+fn run_within(pass: Pass, skeleton: &mut Skeleton, space: &Space, tolerance: f64) -> Result<Vec<Form>, Halt> {
     let (mut finer, slack) =
         (skeleton.clone(), |forms: &[Form]| forms.iter().fold(0.0, |slack, form| form.slop.max(slack)));
     let forms = pass.run(skeleton)?;
-    if slack(&forms) <= 0.4 * tolerance || pass.trace.graph().has_quantizers() {
+    // Over many inputs the cost is high, and the bounds are seldom tight enough for a small slack to matter.
+    let width = forms.iter().fold(0.0, |width, form| form.range(&skeleton.ranges).width().max(width));
+    let unnoticed = if space.can_be_tiled() { 0.0 } else { 1e-3 * width };
+    if slack(&forms) <= unnoticed.max(0.4 * tolerance) || !gains_from_doubling(pass.trace.graph()) {
         return Ok(forms);
     }
     let budget = pass.budget.less(skeleton.bytes());
@@ -213,6 +217,8 @@ fn run_within(pass: Pass, skeleton: &mut Skeleton, tolerance: f64) -> Result<Vec
             *skeleton = finer;
             Ok(finer_forms)
         }
+        // The coarse forms would settle bounds that a resumed job could never tighten.
+        Err(Halt::Time) => Err(Halt::Time),
         _ => Ok(forms),
     }
 }

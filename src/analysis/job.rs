@@ -71,7 +71,7 @@ impl<'j, 'a> Job<'j, 'a> {
             on_image,
         };
         let is_image = start.iter().map(|&value| f64::from(value)).eq(space.centre.iter().copied());
-        let readings = if is_image { job.on_image.clone() } else { job.read(&start) };
+        let readings = if is_image { job.on_image.clone() } else { job.read(&start, Probe::read) };
         job.record(&start, &readings);
         job.home.1 = readings[0].class.filter(|_| readings.iter().all(|reading| reading.class == readings[0].class));
         job
@@ -99,19 +99,25 @@ impl<'j, 'a> Job<'j, 'a> {
         self.home.1
     }
 
-    fn read(&mut self, point: &[f32]) -> Vec<Reading> {
-        let read = |probe: &mut Probe| {
+    fn read(&mut self, point: &[f32], how: fn(&Probe<'a>, Outputs) -> Reading) -> Vec<Reading> {
+        let read = |probe: &mut Probe<'a>| {
             probe.go_to(&self.space.indices, point);
-            probe.read(self.settings.require.outputs)
+            how(probe, self.settings.require.outputs)
         };
         self.probes.iter_mut().map(read).collect()
     }
 
     /// Runs the models on a point, and keeps what that shows.
     pub fn replay(&mut self, point: &Point) -> Vec<Reading> {
-        let readings = self.read(point);
+        let readings = self.read(point, Probe::read);
         self.record(point, &readings);
         readings
+    }
+
+    /// The same for one of many points. Only the best of them will be read at the full precision.
+    pub fn recall(&mut self, point: &Point) {
+        let readings = self.read(point, Probe::glance);
+        self.record(point, &readings);
     }
 
     /// Keeps what the models' own readings at a point show.

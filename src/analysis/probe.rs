@@ -2,7 +2,7 @@
 
 use super::Outputs;
 use crate::{
-    domain::{Budget, Drift, Effort, Pass, Skeleton},
+    domain::{Budget, Drift, Effort, Pass, Skeleton, gains_from_doubling},
     eval::{Precision, Trace, gradient, softmax, top_class},
     graph::{Graph, Quantizer},
     numeric::{
@@ -21,7 +21,7 @@ pub(super) struct Probe<'a> {
     /// If the model is constant on the cells of its input quantizers: those.
     pub quantizers: Option<Vec<Quantizer>>,
     /// Whether the trace is too coarse for the tolerance, so that readings need twice the precision.
-    pub is_doubled: bool,
+    is_doubled: bool,
     image: &'a [f32],
     moved: Vec<usize>,
 }
@@ -57,14 +57,12 @@ impl<'a> Probe<'a> {
     /// Raises the precision if the plain one would use up much of the tolerance.
     pub fn new(graph: &'a Graph, image: &'a [f32], tolerance: f64) -> Self {
         let mut trace = Trace::new(graph, image);
-        let (excess, is_real) =
-            (|trace: &Trace| trace.error(graph.output()) / (tolerance / 5.0), !graph.has_quantizers());
-        // Compensated sums gain a few hundredfold at best.
-        if excess(&trace) > 1.0 && (excess(&trace) < 1000.0 || !is_real) {
+        let is_coarse = |trace: &Trace| trace.error(graph.output()) > tolerance / 5.0;
+        if is_coarse(&trace) {
             trace = Trace::with_precision(graph, image, Precision::Compensated);
         }
         Self {
-            is_doubled: is_real && excess(&trace) > 1.0,
+            is_doubled: is_coarse(&trace) && gains_from_doubling(graph),
             trace,
             quantizers: graph.input_quantizers(),
             image,

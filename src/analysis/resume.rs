@@ -127,7 +127,7 @@ impl Search<'_, '_, '_> {
         if !fits_job {
             return;
         }
-        saved.points.iter().for_each(|point| _ = self.job.replay(point));
+        saved.points.iter().for_each(|point| self.job.recall(point));
         if self.job.agreement == Agreement::Unknown {
             self.job.agreement = saved.agreement;
         }

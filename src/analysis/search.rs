@@ -127,7 +127,7 @@ impl Search<'_, '_, '_> {
         given_up
     }
 
-    /// How hard to tighten each neuron. It depends on the settings alone, never on the clock.
+    /// How hard to tighten each neuron. It depends on the settings alone, so that runs repeat.
     pub fn effort(&self) -> Effort {
         const MULTIPLY_ADDS_A_SECOND: f64 = 2e10;
         let inputs = self.job.space.axes.len();

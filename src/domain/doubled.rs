@@ -12,12 +12,18 @@ use super::{
 };
 use crate::{
     eval::Trace,
-    graph::{Node, Op, Scale},
+    graph::{Activation, Graph, Node, Op, Scale},
     numeric::{
         FINER,
         rounding::{gamma, length},
     },
 };
+
+/// A quantizer ends the growth of the error anyway, and a hidden smooth function keeps its own.
+pub fn gains_from_doubling(graph: &Graph) -> bool {
+    let is_smooth = |node: &Node| matches!(node.op, Op::Activation(Activation::Sigmoid | Activation::Tanh));
+    !graph.has_quantizers() && !graph.nodes()[..graph.output()].iter().any(is_smooth)
+}
 
 /// Gives every pixel a patch, and every coefficient a rest.
 pub(super) fn complete(field: &mut Field, channels: usize) {

@@ -32,6 +32,7 @@ mod twin;
 pub use backward::{Answer, Blame, Query, Split, Tuning};
 pub use budget::{Budget, Halt};
 pub use curve::Curve;
+pub use doubled::gains_from_doubling;
 pub use form::{Form, Plane};
 pub use grow::Effort;
 pub use pass::{Drift, Pass};

@@ -42,7 +42,7 @@ pub struct Pass<'a> {
     pub role: &'a str,
     pub effort: Effort,
     pub drift: Drift,
-    /// Whether to work in twice the precision. The model must have no quantizers.
+    /// Whether to work in twice the precision. Only for a model that [gains from it](super::gains_from_doubling).
     pub is_doubled: bool,
     pub budget: Budget<'a>,
 }

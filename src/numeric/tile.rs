@@ -140,11 +140,11 @@ impl<'a, T: Copy + Into<f64>> Sweep<'a, T> {
             // SAFETY: the tile's width was taken from the length to give `last_start`.
             let entries = unsafe { data.get_unchecked(start..start + VECTORS * lanes) };
             let vectors: [V; VECTORS] = load(simd, entries, lanes);
-            for r in 0..ROWS {
+            for (r, sums) in sums.iter_mut().enumerate() {
                 // SAFETY: the assertion on `left` covers the largest index that this loop forms.
                 let factor = V::splat(simd, unsafe { *left.get_unchecked(r * row_step + depth * depth_step) });
                 for v in 0..VECTORS {
-                    sums[r][v] = factor.mul_add(vectors[v], sums[r][v]);
+                    sums[v] = factor.mul_add(vectors[v], sums[v]);
                 }
             }
         }
