@@ -109,7 +109,7 @@ impl Campaign {
         };
         let campaign = json!({
             "input": { "mean": images.mean, "std": images.std },
-            "images": { "source": images.source, "select": self.selection() },
+            "images": { "source": images.source, "select": self.selection(), "allow_chance": images.is_foreign },
             "original": model(original, &[("layers", json!(layers))]),
             "variant": variants.collect::<Vec<_>>(),
             "region": [region],

@@ -20,6 +20,8 @@ pub struct Images {
     pub first: usize,
     pub mean: f64,
     pub std: f64,
+    /// Whether the models were trained on other classes.
+    pub is_foreign: bool,
 }
 
 #[derive(Clone)]
@@ -59,8 +61,8 @@ impl Generated {
     pub fn write(folder: &Path) -> Result<Self> {
         let folder = folder.join("inputs");
         std::fs::create_dir_all(&folder)?;
-        let colour = Images { source: folder.join("colour.npy"), first: 0, mean: 0.5, std: 0.5 };
-        let grey = Images { source: folder.join("grey.npy"), first: 0, mean: 0.0, std: 1.0 };
+        let colour = Images { source: folder.join("colour.npy"), first: 0, mean: 0.5, std: 0.5, is_foreign: false };
+        let grey = Images { source: folder.join("grey.npy"), first: 0, mean: 0.0, std: 1.0, is_foreign: false };
         random::write_images(&colour.source, [10_000, 3, 32, 32])?;
         random::write_images(&grey.source, [1000, 1, 28, 28])?;
         let random = |name, network: Network, images| -> Result<Family> {
@@ -94,7 +96,7 @@ pub struct Trained {
 impl Trained {
     pub fn find(data: &Path, scratch: &Path) -> Self {
         // The first 5,000 images train the ResNet and the depthwise network, and served for tuning.
-        let cifar = Images { source: data.join("test_10000.bin"), first: 5000, mean: 0.5, std: 0.5 };
+        let cifar = Images { source: data.join("test_10000.bin"), first: 5000, mean: 0.5, std: 0.5, is_foreign: false };
         let family =
             |name, variants: &[Entry]| Family::in_folder(name, &data.join(name), "float.pth", variants, &cifar);
         let int8 = ("int8", "int8.pth", Some("fbgemm-avx2"));
@@ -104,12 +106,12 @@ impl Trained {
             original: original.clone(),
             layers: None,
             variants: vec![Variant { name, file, engine: None }],
-            images: Images { source: data.join("mnist_test.csv"), first: 0, mean: 0.0, std: 1.0 },
+            images: Images { source: data.join("mnist_test.csv"), first: 0, mean: 0.0, std: 1.0, is_foreign: false },
         };
         Self {
             vgg16: family("vgg16", &[QAT, PRUNED, ("ptq", "ptq.onnx", Some("onnxruntime-avx2"))]),
             resnet20: family("resnet20", &[PRUNED, int8]),
-            resnet18: family("resnet18", &[PRUNED]),
+            resnet18: Family { images: Images { is_foreign: true, ..cifar.clone() }, ..family("resnet18", &[PRUNED]) },
             depthwise: family("depthwise", &[PRUNED, int8]),
             mnist: mnist("itself", original.clone()),
             mnist_pair: mnist("pruned", scratch.join("inputs/mnist_pruned.onnx")),
