@@ -100,7 +100,7 @@ pub fn generated(families: &Generated) -> Vec<Case> {
 pub fn trained(families: &Trained) -> Vec<Case> {
     let vgg = |variants, region, images| Campaign::new(&families.vgg16, variants, region, images);
     let star = Campaign { method: Method::Star, memory: "1 GiB", ..vgg("pruned", Image, 1).within(10.0) };
-    let mut hard = Campaign { tolerance: 2e-3, ..vgg("pruned", Patch, 1).within(30.0) };
+    let mut hard = vgg("pruned", Patch, 1).within(30.0);
     // The first two images need hardly any search.
     hard.family.images.first += 2;
     let mut everything = vgg("qat+pruned+ptq", Value(CORNER), 10_000);
