@@ -140,10 +140,9 @@ impl Search<'_, '_, '_> {
             // A frame with more bounds nothing usefully, and the time is better spent on witnesses.
             _ => 30_000,
         };
-        // Cuts tighten every neuron again, so a region that cannot be cut needs more now.
-        let steps = if self.job.space.can_be_tiled() { 4 } else { 6 };
+
         Effort {
-            steps: Some(steps),
+            steps: Some(6),
             work: 0.1 * MULTIPLY_ADDS_A_SECOND * self.job.settings.time.as_secs_f64().clamp(1.0, 60.0),
             most_units,
         }

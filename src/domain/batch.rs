@@ -115,9 +115,10 @@ impl<'a> Batch<'a> {
             is_needed
         });
         blocks.reverse();
+        let has_splits = queries.iter().any(|query| !query.splits.is_empty());
         let slope = |unit: &Unit| Tuned { value: unit.slope.into(), usual_pull: Wide::default() };
         let mut batch = Self {
-            facets: (steps >= 2).then(|| Facets::new(skeleton, &blocks, units)).flatten(),
+            facets: (steps >= 2).then(|| Facets::new(skeleton, &blocks, units, has_splits)).flatten(),
             skeleton,
             blocks,
             inputs: (0..skeleton.inputs())

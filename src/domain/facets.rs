@@ -16,6 +16,9 @@ use crate::numeric::{
 
 /// With fewer free inputs, cutting the box gains more for the time.
 const FEWEST_INPUTS: usize = 5;
+/// Each side of a split must tune its planes anew in a few steps. Over few inputs, the noise of that
+/// can stall the search beside a steep unit.
+const FEWEST_INPUTS_UNDER_SPLITS: usize = 17;
 
 /// What a block's planes are made of.
 #[derive(Debug)]
@@ -110,8 +113,8 @@ pub(super) struct Facets {
 }
 
 impl Facets {
-    pub fn new(skeleton: &Skeleton, blocks: &[&Block], units: usize) -> Option<Self> {
-        (skeleton.inputs() >= FEWEST_INPUTS).then_some(())?;
+    pub fn new(skeleton: &Skeleton, blocks: &[&Block], units: usize, has_splits: bool) -> Option<Self> {
+        (skeleton.inputs() >= if has_splits { FEWEST_INPUTS_UNDER_SPLITS } else { FEWEST_INPUTS }).then_some(())?;
         let (zeros, symbols) = (|count| vec![[0.0; LANES]; count], 1 + skeleton.inputs());
         let mut shares = vec![Wide::default(); units];
         for block in blocks {
