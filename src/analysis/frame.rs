@@ -144,7 +144,7 @@ impl Frame {
 
     /// The part of any bound that is rounding error.
     pub fn slack(&self) -> f64 {
-        self.skeleton.outputs[..self.classes].iter().fold(0.0, |slack, form| form.slop.max(slack))
+        slack(&self.skeleton.outputs[..self.classes])
     }
 
     /// The goals that together show each model in the frame to give this class.
@@ -200,14 +200,17 @@ impl Frame {
     }
 }
 
+fn slack(forms: &[Form]) -> f64 {
+    forms.iter().fold(0.0, |slack, form| form.slop.max(slack))
+}
+
 /// Runs a pass again in twice the precision, if its rounding error would keep the job from closing.
 fn run_within(pass: Pass, skeleton: &mut Skeleton, space: &Space, tolerance: f64) -> Result<Vec<Form>, Halt> {
-    let (mut finer, slack) =
-        (skeleton.clone(), |forms: &[Form]| forms.iter().fold(0.0, |slack, form| form.slop.max(slack)));
+    let mut finer = skeleton.clone();
     let forms = pass.run(skeleton)?;
     // Over many inputs the cost is high, and the bounds are seldom tight enough for a small slack to matter.
-    let width = forms.iter().fold(0.0, |width, form| form.range(&skeleton.ranges).width().max(width));
-    let unnoticed = if space.can_be_tiled() { 0.0 } else { 1e-3 * width };
+    let width = || forms.iter().fold(0.0, |width, form| form.range(&skeleton.ranges).width().max(width));
+    let unnoticed = if space.can_be_tiled() { 0.0 } else { 1e-3 * width() };
     if slack(&forms) <= unnoticed.max(0.4 * tolerance) || !gains_from_doubling(pass.trace.graph()) {
         return Ok(forms);
     }

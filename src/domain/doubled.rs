@@ -27,9 +27,7 @@ pub fn gains_from_doubling(graph: &Graph) -> bool {
 
 /// Gives every pixel a patch, and every coefficient a rest.
 pub(super) fn complete(field: &mut Field, channels: usize) {
-    for patch in field.iter_mut().map(|patch| patch.get_or_insert_with(|| Patch::zeros(vec![0], channels))) {
-        patch.rests.resize(patch.coefficients.len(), 0.0);
-    }
+    field.iter_mut().for_each(|patch| patch.get_or_insert_with(|| Patch::zeros(vec![0], channels)).fill_rests());
 }
 
 /// The input that a trace is at, plus one symbol for each free input.

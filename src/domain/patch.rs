@@ -61,9 +61,15 @@ impl Patch {
         !self.rests.is_empty()
     }
 
-    /// Gives each coefficient a rest, if it has none and `is_doubled`.
+    /// Gives each coefficient a rest, if it has none.
+    pub fn fill_rests(&mut self) {
+        self.rests.resize(self.coefficients.len(), 0.0);
+    }
+
     pub fn doubled_if(mut self, is_doubled: bool) -> Self {
-        self.rests.resize(if is_doubled { self.coefficients.len() } else { 0 }, 0.0);
+        if is_doubled {
+            self.fill_rests();
+        }
         self
     }
 
@@ -101,7 +107,7 @@ impl Patch {
         let (channels, start) = (self.channels(), self.coefficients.len());
         self.coefficients.resize(start + units.len() * channels, 0.0);
         if self.is_doubled() {
-            self.rests.resize(self.coefficients.len(), 0.0);
+            self.fill_rests();
         }
         for (row, &(channel, symbol)) in self.coefficients[start..].chunks_mut(channels).zip(units) {
             row[channel] = 1.0;

@@ -107,13 +107,7 @@ impl Window {
     /// Each kernel position of an output pixel's window that is not padding, with the input pixel there.
     #[inline]
     pub fn reads(self, input: Shape, output: Shape, pixel: usize) -> impl Iterator<Item = (usize, usize)> {
-        let (row, column) = (pixel / output.width, pixel % output.width);
-        let rows = (0..self.kernel[0]).filter_map(move |i| Some((i, self.source(0, row, i, input.height)?)));
-        rows.flat_map(move |(i, y)| {
-            (0..self.kernel[1]).filter_map(move |j| {
-                Some((i * self.kernel[1] + j, y * input.width + self.source(1, column, j, input.width)?))
-            })
-        })
+        self.links([output, input], pixel, Self::source)
     }
 
     /// The output row or column whose window has this one of the input at this offset.
@@ -130,11 +124,22 @@ impl Window {
     /// Each kernel position at which some window holds an input pixel, with that window's output pixel.
     #[inline]
     pub fn feeds(self, input: Shape, output: Shape, pixel: usize) -> impl Iterator<Item = (usize, usize)> {
-        let (row, column) = (pixel / input.width, pixel % input.width);
-        let rows = (0..self.kernel[0]).filter_map(move |i| Some((i, self.target(0, row, i, output.height)?)));
+        self.links([input, output], pixel, Self::target)
+    }
+
+    /// Each kernel position that joins a pixel of `from` to one of `to`, as `along` does on each axis.
+    #[inline]
+    fn links(
+        self,
+        [from, to]: [Shape; 2],
+        pixel: usize,
+        along: impl Fn(&Self, usize, usize, usize, usize) -> Option<usize> + Copy,
+    ) -> impl Iterator<Item = (usize, usize)> {
+        let (row, column) = (pixel / from.width, pixel % from.width);
+        let rows = (0..self.kernel[0]).filter_map(move |i| Some((i, along(&self, 0, row, i, to.height)?)));
         rows.flat_map(move |(i, y)| {
             (0..self.kernel[1]).filter_map(move |j| {
-                Some((i * self.kernel[1] + j, y * output.width + self.target(1, column, j, output.width)?))
+                Some((i * self.kernel[1] + j, y * to.width + along(&self, 1, column, j, to.width)?))
             })
         })
     }
