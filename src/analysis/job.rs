@@ -176,7 +176,7 @@ impl<'j, 'a> Job<'j, 'a> {
     }
 
     fn witness(&self, point: &[f32]) -> Witness {
-        Witness { indices: self.space.indices.clone(), values: point.into() }
+        Witness { indices: self.space.indices.clone(), values: point.into(), coordinates: Vec::new() }
     }
 
     /// Replays the best point, unless it is the witness already.
@@ -283,6 +283,9 @@ impl<'j, 'a> Job<'j, 'a> {
             proved,
             witness: self.witness(&self.replayed.0),
             witnessed_discrepancy: self.replayed.1,
+            allowance: 0.0,
+            curve: None,
+            sampled: None,
             agreement: self.agreement.clone(),
             unchecked_bound: self.unchecked_bound,
             stopped: Stopped::Stalled,

@@ -6,6 +6,7 @@ mod anneal;
 mod bounding;
 mod branch;
 mod cells;
+mod curve;
 pub mod explain;
 mod findings;
 mod frame;
@@ -28,11 +29,12 @@ mod space;
 mod star;
 mod subject;
 
+pub use curve::{FactorCurve, Segment};
 pub use monitor::{Checkpoint, LayerSets, Monitor, Progress, Unwatched};
-pub use outcome::{Agreement, Obstacle, Outcome, Stopped, Verdict, Witness};
+pub use outcome::{Agreement, Evidence, Obstacle, Outcome, Sampled, Stopped, Verdict, Witness};
 pub use region::{Axis, Region};
 pub use settings::{Method, Outputs, Requirement, Settings, Stop};
 pub use subject::{Subject, output_ranges};
 
 /// Part of every stored result's key. Raise it when a change makes stored results untrustworthy.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;

@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{LayerSets, Requirement};
-use crate::numeric::Interval;
+use super::{FactorCurve, LayerSets, Requirement};
+use crate::numeric::{Interval, rounding::add_up};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -15,17 +15,36 @@ pub enum Verdict {
     Error,
 }
 
-impl Verdict {
-    /// Judges two discrepancies, and whether the classes agree if that is known.
-    pub fn of(require: &Requirement, witnessed: f64, proved: f64, same_class: Option<bool>) -> Self {
-        let limit = require.max_discrepancy.unwrap_or(f64::MAX);
-        let classes_agree = if require.same_class { same_class } else { Some(true) };
-        if witnessed > limit || classes_agree == Some(false) {
-            Self::Fail
-        } else if proved <= limit && classes_agree == Some(true) {
-            Self::Pass
+/// All that a verdict rests on.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Evidence {
+    /// The discrepancy at the witness.
+    pub witnessed: f64,
+    /// The bound on the discrepancy.
+    pub proved: f64,
+    /// See [`Outcome::allowance`].
+    pub allowance: f64,
+    /// Whether the models give the same class on the whole region, if that is known.
+    pub same_class: Option<bool>,
+    /// Whether every end is proved to within the tolerance of a witnessed value.
+    pub is_closed: bool,
+}
+
+impl Evidence {
+    pub fn verdict(&self, require: &Requirement) -> Verdict {
+        let classes_agree = if require.same_class { self.same_class } else { Some(true) };
+        let with_allowance = add_up(self.proved, self.allowance);
+        let is_bounded = match require.max_discrepancy {
+            Some(limit) => with_allowance <= limit,
+            // With nothing required, the answer is the range itself, so it must be a tight one.
+            None => with_allowance.is_finite() && (require.same_class || self.is_closed),
+        };
+        if require.max_discrepancy.is_some_and(|limit| self.witnessed > limit) || classes_agree == Some(false) {
+            Verdict::Fail
+        } else if is_bounded && classes_agree == Some(true) {
+            Verdict::Pass
         } else {
-            Self::Undecided
+            Verdict::Undecided
         }
     }
 }
@@ -51,6 +70,8 @@ pub enum Obstacle {
     Rounding,
     /// The method makes one pass, and does not refine it.
     OnePass,
+    /// The proof meets the requirement, but leaves no room for the allowance.
+    Allowance,
 }
 
 /// An input: the image, with these values at these indices in channel, row, column order.
@@ -58,6 +79,9 @@ pub enum Obstacle {
 pub struct Witness {
     pub indices: Vec<usize>,
     pub values: Vec<f32>,
+    /// Its place on each of the region's generator images, such as a brightness factor. The values
+    /// that these move are not listed: the region gives them.
+    pub coordinates: Vec<f64>,
 }
 
 impl Witness {
@@ -93,6 +117,16 @@ impl Agreement {
     }
 }
 
+/// Uniform draws from the region of a job that its search left undecided. They prove nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Sampled {
+    /// What the draws were judged by.
+    pub require: Requirement,
+    pub draws: u32,
+    /// How many of them break the requirement.
+    pub broken: u32,
+}
+
 /// Each vector has an entry for each class. A difference is the original's output less the variant's.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Outcome {
@@ -109,10 +143,16 @@ pub struct Outcome {
     pub witness: Witness,
     /// The discrepancy at the witness, less the error of evaluating it.
     pub witnessed_discrepancy: f64,
+    /// How far the runtimes' own rounding of float layers may move a difference. It is measured, not
+    /// proved: 0 where every layer is bit-true, and infinite where a layer may overflow.
+    pub allowance: f64,
     /// Searched for only under `same_class`, but recorded whenever the job comes upon it.
     pub agreement: Agreement,
     /// The MILP solver's bound on the discrepancy, which is no proof.
     pub unchecked_bound: Option<f64>,
+    /// For a region of one factor.
+    pub curve: Option<FactorCurve>,
+    pub sampled: Option<Sampled>,
     pub stopped: Stopped,
     pub obstacle: Option<Obstacle>,
     pub sets: u64,
@@ -135,8 +175,23 @@ impl Outcome {
         gaps.fold(0.0, f64::max)
     }
 
+    /// The discrepancy on the image alone.
+    pub fn image_discrepancy(&self) -> f64 {
+        self.original.iter().zip(&self.variant).fold(0.0, |largest, (a, b)| (a - b).abs().max(largest))
+    }
+
+    pub fn evidence(&self) -> Evidence {
+        Evidence {
+            witnessed: self.witnessed_discrepancy,
+            proved: self.proved_discrepancy(),
+            allowance: self.allowance,
+            same_class: self.agreement.known(),
+            is_closed: self.stopped == Stopped::Tolerance,
+        }
+    }
+
     pub fn verdict(&self, require: &Requirement) -> Verdict {
-        Verdict::of(require, self.witnessed_discrepancy, self.proved_discrepancy(), self.agreement.known())
+        self.evidence().verdict(require)
     }
 
     /// Takes over whatever another outcome of the same question knows better. How this one
@@ -155,6 +210,11 @@ impl Outcome {
         if self.agreement == Agreement::Unknown {
             self.agreement = other.agreement.clone();
         }
+        self.allowance = self.allowance.max(other.allowance);
         self.unchecked_bound = self.unchecked_bound.or(other.unchecked_bound);
+        self.sampled = self.sampled.or(other.sampled);
+        if self.curve.is_none() {
+            self.curve.clone_from(&other.curve);
+        }
     }
 }

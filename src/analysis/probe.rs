@@ -3,7 +3,7 @@
 use super::Outputs;
 use crate::{
     domain::{Budget, Drift, Effort, Pass, Skeleton, gains_from_doubling},
-    eval::{Precision, Trace, gradient, softmax, top_class},
+    eval::{Summation, Trace, gradient, softmax, top_class},
     graph::{Graph, Quantizer},
     numeric::{
         Interval,
@@ -59,7 +59,7 @@ impl<'a> Probe<'a> {
         let mut trace = Trace::new(graph, image);
         let is_coarse = |trace: &Trace| trace.error(graph.output()) > tolerance / 5.0;
         if is_coarse(&trace) {
-            trace = Trace::with_precision(graph, image, Precision::Compensated);
+            trace = Trace::with_precision(graph, image, Summation::Compensated);
         }
         Self {
             is_doubled: is_coarse(&trace) && gains_from_doubling(graph),

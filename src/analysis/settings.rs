@@ -91,9 +91,11 @@ pub enum Stop {
 /// What a variant must meet to pass.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Requirement {
-    /// With none, any finite proved bound passes.
+    /// With neither this nor `same_class`, a job passes once it closes to the tolerance.
     pub max_discrepancy: Option<f64>,
     pub same_class: bool,
+    /// `same_class` applies only where the original's top logit leads its second by this much.
+    pub margin: f64,
     pub outputs: Outputs,
 }
 

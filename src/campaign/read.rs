@@ -177,6 +177,7 @@ impl Document {
             let require = Requirement {
                 max_discrepancy: self.amount(&key("max_discrepancy"), variant.max_discrepancy)?.or(max_discrepancy),
                 same_class: variant.same_class.or(common.same_class).unwrap_or_default(),
+                margin: 0.0,
                 outputs: variant.outputs.or(common.outputs).unwrap_or_default(),
             };
             let share = self.share(&key("share"), variant.share)?.or(share);

@@ -71,7 +71,7 @@ impl Args {
         rayon::join(|| original.graph.prepare(), || variant.graph.prepare());
         let (image, region) = centre_and_region(&ranges, &original.input_order);
         let Self { max_discrepancy, same_class, outputs, method, tolerance, stop, seconds: time, .. } = self;
-        let require = Requirement { max_discrepancy, same_class, outputs };
+        let require = Requirement { max_discrepancy, same_class, margin: 0.0, outputs };
         let settings = Settings { require, method, tolerance, stop, time, ..Settings::default() };
         let outcome =
             Subject::new(&original.graph, &image).audit(&variant.graph, &region, &settings, None, &Unwatched)?;

@@ -1,6 +1,6 @@
 //! The real convolution, on chosen output pixels.
 
-use super::Precision;
+use super::Summation;
 use crate::{
     graph::{Conv, Filter, Shape, add_compensated},
     numeric::{
@@ -86,7 +86,7 @@ vectorised!(
 pub(super) struct Convolution<'a> {
     pub conv: &'a Conv,
     pub window_norm: f64,
-    pub precision: Precision,
+    pub precision: Summation,
     pub input: &'a [f64],
     pub shapes: [Shape; 2],
 }
@@ -108,14 +108,14 @@ impl Convolution<'_> {
                 (depth, squares) = (depth.max(count), squares + square);
             }
             let relative = match self.precision {
-                Precision::Plain => self.conv.relative_error(depth),
-                Precision::Compensated => gamma(2 * depth * filter.window.taps()).powi(2),
+                Summation::Plain => self.conv.relative_error(depth),
+                Summation::Compensated => gamma(2 * depth * filter.window.taps()).powi(2),
             };
             noise[pixel] = relative * self.window_norm * squares.sqrt();
         }
         let (group, mut lost) = match self.precision {
-            Precision::Plain => (group_size(filter), Vec::new()),
-            Precision::Compensated => (1, vec![0.0; out.len()]),
+            Summation::Plain => (group_size(filter), Vec::new()),
+            Summation::Compensated => (1, vec![0.0; out.len()]),
         };
         let (mut channels, mut values) = (Vec::new(), Vec::new());
         // One kernel position at a time, so that its weights stay in cache across the pixels.
@@ -124,8 +124,8 @@ impl Convolution<'_> {
                 nonzero.gather(sources, &mut channels, &mut values);
                 let first = slots[0] as usize * filter.outputs;
                 match self.precision {
-                    Precision::Plain => filter.add_product(tap, &channels, &values, slots, out),
-                    Precision::Compensated => {
+                    Summation::Plain => filter.add_product(tap, &channels, &values, slots, out),
+                    Summation::Compensated => {
                         add_compensated(filter, tap, &channels, &values, &mut out[first..], &mut lost[first..])
                     }
                 }
@@ -135,7 +135,7 @@ impl Convolution<'_> {
         let shift_noise = 2.0 * UNIT * length(&scale.shift) + scale.shift_error * (filter.outputs as f64).sqrt();
         for (&pixel, out) in pixels.iter().zip(out.chunks_mut(filter.outputs)) {
             out.iter_mut().zip(&scale.factor).for_each(|(out, factor)| *out *= factor);
-            if self.precision == Precision::Compensated {
+            if self.precision == Summation::Compensated {
                 noise[pixel] += (gamma(3) + scale.factor_error) * length(out);
             }
             noise[pixel] = (noise[pixel] + shift_noise).powi(2);

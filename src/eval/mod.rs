@@ -11,7 +11,7 @@ pub use batch::{on_device, single_precision};
 pub use float::softmax;
 pub use gradient::gradient;
 pub use integer::{SAFE_CODE, hot_pairs};
-pub use trace::{Precision, Trace};
+pub use trace::{Summation, Trace};
 
 /// The index of the largest value. A tie goes to the lower index.
 pub fn top_class(values: impl IntoIterator<Item = f64>) -> usize {

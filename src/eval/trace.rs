@@ -8,7 +8,7 @@ use crate::{
 
 /// How convolutions are summed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Precision {
+pub enum Summation {
     #[default]
     Plain,
     /// As if in twice the precision: several times slower, and a hundred times more accurate.
@@ -45,7 +45,7 @@ impl Layer {
 #[derive(Clone)]
 pub struct Trace<'a> {
     graph: &'a Graph,
-    precision: Precision,
+    precision: Summation,
     layers: Vec<Layer>,
 }
 
@@ -55,10 +55,10 @@ impl<'a> Trace<'a> {
     /// # Panics
     /// If the input's length is not the graph's.
     pub fn new(graph: &'a Graph, input: &[f32]) -> Self {
-        Self::with_precision(graph, input, Precision::Plain)
+        Self::with_precision(graph, input, Summation::Plain)
     }
 
-    pub fn with_precision(graph: &'a Graph, input: &[f32], precision: Precision) -> Self {
+    pub fn with_precision(graph: &'a Graph, input: &[f32], precision: Summation) -> Self {
         let shape = graph.input_shape();
         assert_eq!(input.len(), shape.len(), "the input does not fit the model");
         let blank = |node: &Node| Layer {

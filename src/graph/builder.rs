@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Activation, Filter, Graph, Node, NodeId, Op, Quantizer, Scale, Shape, Window};
+use super::{Activation, Filter, Graph, Node, NodeId, Op, Precision, Quantizer, Scale, Shape, Window};
 
 /// The most values that one layer may hold.
 const LARGEST_LAYER: usize = 1 << 24;
@@ -12,15 +12,25 @@ const LARGEST_GRAPH: usize = 1 << 27;
 pub struct Builder {
     nodes: Vec<Node>,
     values: usize,
+    precision: Precision,
 }
 
 impl Builder {
     pub const INPUT: NodeId = 0;
 
     pub fn new(input: Shape) -> Result<Self> {
-        let mut builder = Self { nodes: Vec::new(), values: 0 };
+        let mut builder = Self { nodes: Vec::new(), values: 0, precision: Precision::default() };
         builder.append("input", Op::Input, &[], input).context("the model's input")?;
         Ok(builder)
+    }
+
+    /// Sets the type in which the runtime computes the layers that follow. Before the first layer,
+    /// it also sets the type to which the input is rounded.
+    pub fn compute_in(&mut self, precision: Precision) {
+        self.precision = precision;
+        if let [input] = &mut self.nodes[..] {
+            input.precision = precision;
+        }
     }
 
     pub fn shape(&self, node: NodeId) -> Shape {
@@ -48,7 +58,8 @@ impl Builder {
         self.values += len;
         ensure!(self.values <= LARGEST_GRAPH, "the layers hold more than the limit of {LARGEST_GRAPH} values");
         let (gains, placement) = Default::default();
-        self.nodes.push(Node { name: name.into(), op, inputs: inputs.into(), shape, gains, placement });
+        let precision = self.precision;
+        self.nodes.push(Node { name: name.into(), op, inputs: inputs.into(), shape, precision, gains, placement });
         Ok(self.nodes.len() - 1)
     }
 
@@ -71,6 +82,7 @@ impl Builder {
         let (mut nodes, mut moved_to) = (Vec::<Node>::new(), vec![0; output + 1]);
         for (id, mut node) in self.nodes.into_iter().enumerate().filter(|&(id, _)| readers[id] > 0) {
             if let (Op::Scale(scale), &[input]) = (&node.op, &node.inputs[..])
+                && nodes[moved_to[input]].precision == node.precision
                 && let Op::Conv(conv) = &mut nodes[moved_to[input]].op
                 && readers[input] == 1
                 && scale.factor.len() == conv.filter.outputs

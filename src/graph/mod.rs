@@ -10,6 +10,7 @@ mod gain;
 mod integer;
 mod linear;
 mod placement;
+mod precision;
 mod scale;
 mod shape;
 
@@ -22,6 +23,7 @@ pub use integer::{CodeTable, IntConv, IntPool, Pairing, PoolRule, Quantizer, Req
 pub(crate) use linear::add_compensated;
 pub use linear::{Conv, Filter};
 pub use placement::Placement;
+pub use precision::Precision;
 pub use scale::Scale;
 pub use shape::{Shape, Window};
 
@@ -79,6 +81,8 @@ pub struct Node {
     pub op: Op,
     pub inputs: Vec<NodeId>,
     pub shape: Shape,
+    /// The type in which the runtime holds its results, unless they are codes.
+    pub precision: Precision,
     gains: gain::Cache,
     placement: OnceLock<Placement>,
 }

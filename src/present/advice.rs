@@ -58,6 +58,7 @@ fn stop_reason(summary: &Summary, is_finished: bool) -> String {
         }
         Some(Obstacle::Rounding) => format!("{limit}; the bound on rounding error is too wide"),
         Some(Obstacle::OnePass) => format!("{limit}; the method makes one pass"),
+        Some(Obstacle::Allowance) => format!("{limit}; the runtime's own rounding may break the requirement"),
     }
 }
 
@@ -70,6 +71,7 @@ mod tests {
         let (witnessed, proved, same_class, max_discrepancy) = (1.0, 2.0, None, Some(limit));
         let (gap, original_class, variant_class, sets, seconds) = (1.0, 0, 0, 1, 1.0);
         let summary = Summary {
+            allowance: 0.0,
             witnessed,
             proved,
             gap,

@@ -92,6 +92,7 @@ mod tests {
 
     fn record(witnessed: f64, gap: f64, stopped: Stopped, tried: &Settings) -> Record {
         let summary = Summary {
+            allowance: 0.0,
             witnessed,
             proved: witnessed + gap,
             gap,

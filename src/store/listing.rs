@@ -128,7 +128,8 @@ impl Listing {
         let text = |row: &SqliteRow| Ok(row.try_get::<String, _>(0)?);
         let variant = |row: &SqliteRow| {
             let (max_discrepancy, same_class) = (row.try_get(4)?, row.try_get(5)?);
-            let require = Requirement { max_discrepancy, same_class, outputs: row::from_word(row.try_get(6)?)? };
+            let require =
+                Requirement { max_discrepancy, same_class, margin: 0.0, outputs: row::from_word(row.try_get(6)?)? };
             let (name, engine, file) = (row.try_get(1)?, row.try_get(2)?, row.try_get(3)?);
             Ok(VariantEntry { name, label: row.try_get(8)?, engine, file, require, share: row.try_get(7)? })
         };

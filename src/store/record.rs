@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use crate::analysis::{Checkpoint, Obstacle, Outcome, Requirement, Stop, Stopped, Verdict};
+use crate::analysis::{Checkpoint, Evidence, Obstacle, Outcome, Requirement, Stop, Stopped, Verdict};
 use crate::eval::top_class;
 
 /// A job's result without its vectors: small enough to hold for every job of a campaign.
@@ -24,6 +24,8 @@ pub struct Summary {
     pub witnessed: f64,
     /// The bound on the discrepancy, infinite if there is none.
     pub proved: f64,
+    /// See [`Outcome::allowance`].
+    pub allowance: f64,
     /// See [`Outcome::gap`].
     pub gap: f64,
     /// Whether the models give the same class on the whole region, if that is known.
@@ -73,6 +75,7 @@ impl Summary {
         Self {
             witnessed: outcome.witnessed_discrepancy,
             proved: outcome.proved_discrepancy(),
+            allowance: outcome.allowance,
             gap: outcome.gap(),
             same_class: outcome.agreement.known(),
             original_class: top_class(outcome.original.iter().copied()),
@@ -85,7 +88,9 @@ impl Summary {
     }
 
     pub fn verdict(&self, require: &Requirement) -> Verdict {
-        Verdict::of(require, self.witnessed, self.proved, self.same_class)
+        let Self { witnessed, proved, allowance, same_class, .. } = *self;
+        Evidence { witnessed, proved, allowance, same_class, is_closed: self.stopped == Stopped::Tolerance }
+            .verdict(require)
     }
 }
 

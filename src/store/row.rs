@@ -59,6 +59,7 @@ pub(super) fn record(row: &SqliteRow) -> Result<Record> {
         anyhow::Ok(Summary {
             witnessed,
             proved: row.try_get(10)?,
+            allowance: 0.0,
             gap: row.try_get(11)?,
             same_class: row.try_get(12)?,
             original_class: row.try_get::<u32, _>(13)? as usize,
@@ -96,6 +97,9 @@ fn outcome(summary: Summary, ranges: &str, details: &[u8]) -> Result<Outcome> {
         witnessed: ranges.iter().map(|&(_, low, high, _)| Interval::new(low, high)).collect(),
         witness: details.witness,
         witnessed_discrepancy: summary.witnessed,
+        allowance: summary.allowance,
+        curve: None,
+        sampled: None,
         agreement: details.agreement,
         unchecked_bound: details.unchecked_bound,
         stopped: summary.stopped,

@@ -32,9 +32,12 @@ fn outcome(witnessed: f64, proved: f64, agreement: Agreement) -> Outcome {
         variant_range: vec![Interval::new(-1.0, 1.0), Interval::ALL],
         proved: vec![Interval::new(-0.1 / 3.0, 0.125), Interval::new(-proved, proved)],
         witnessed: vec![Interval::point(0.1), Interval::new(0.0, witnessed)],
-        witness: Witness { indices: vec![0, 3071], values: vec![-0.93, witnessed as f32] },
+        witness: Witness { indices: vec![0, 3071], values: vec![-0.93, witnessed as f32], ..Witness::default() },
         witnessed_discrepancy: witnessed,
         agreement,
+        allowance: 0.0,
+        curve: None,
+        sampled: None,
         unchecked_bound: Some(2.5),
         stopped: Stopped::Time,
         obstacle: Some(Obstacle::Cells { log10_count: 10.5 }),
@@ -46,8 +49,11 @@ fn outcome(witnessed: f64, proved: f64, agreement: Agreement) -> Outcome {
 
 /// One entry for each image but the last, under three requirements.
 fn sample() -> (Listing, Vec<(Key, Entry)>) {
-    let refuted =
-        Agreement::Refuted { witness: Witness { indices: vec![1], values: vec![0.5] }, original: 1, variant: 0 };
+    let refuted = Agreement::Refuted {
+        witness: Witness { indices: vec![1], values: vec![0.5], ..Witness::default() },
+        original: 1,
+        variant: 0,
+    };
     let ended = |outcome| Entry { finished: true, ..Entry::unfinished(outcome, EFFORT) };
     let unbounded = outcome(0.5, f64::INFINITY, Agreement::Unknown);
     let entries = [

@@ -1,7 +1,7 @@
 //! The fast evaluator against plain loops, and the operator norms against power iteration.
 
 use auditor::{
-    eval::{Precision, Trace, gradient},
+    eval::{Summation, Trace, gradient},
     graph::{Conv, Filter, IntConv, Op, Pairing, Shape, Window},
     numeric::rounding::length,
 };
@@ -58,7 +58,7 @@ fn convolutions_match_plain_loops_within_their_noise() {
         let (graph, image) =
             (graphs::network(family, seed, 0.0), graphs::image(&mut graphs::random(seed), INPUT.len()));
         let trace =
-            Trace::with_precision(&graph, &image, [Precision::Plain, Precision::Compensated][seed as usize % 2]);
+            Trace::with_precision(&graph, &image, [Summation::Plain, Summation::Compensated][seed as usize % 2]);
         for (id, node) in graph.nodes().iter().enumerate().skip(1) {
             let (shapes, input, values) =
                 ([graph.shape_before(node), node.shape], trace.values(node.inputs[0]), trace.values(id));

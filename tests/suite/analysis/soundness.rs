@@ -103,7 +103,7 @@ fn check_family(family: Family) {
         let image = graphs::image(&mut random, INPUT.len());
         let region = region(&mut random, &image);
         let outputs = if random.random_bool(0.25) { Outputs::Probabilities } else { Outputs::Logits };
-        let require = Requirement { max_discrepancy: None, same_class: random.random(), outputs };
+        let require = Requirement { max_discrepancy: None, same_class: random.random(), margin: 0.0, outputs };
         // The tighter one takes twice the precision.
         let (mut subject, tolerance) = (Subject::new(&pair[0], &image), if seed % 3 == 2 { 1e-14 } else { 1e-5 });
         for &method in Method::value_variants()
@@ -145,7 +145,7 @@ fn auto_closes_small_regions_of_every_family() {
             let (pair, image) = (graphs::pair(family, seed), graphs::image(&mut graphs::random(seed), INPUT.len()));
             let (region, outputs) =
                 (around(&image, [6, 12, 37], 0.06), [Outputs::Logits, Outputs::Probabilities][seed as usize / 8]);
-            let require = Requirement { max_discrepancy: None, same_class: true, outputs };
+            let require = Requirement { max_discrepancy: None, same_class: true, margin: 0.0, outputs };
             let outcome = audit(&pair, &image, &region, &Settings { require, ..settings(Method::Auto, 1e-4) });
             assert_eq!(outcome.stopped, Stopped::Tolerance, "{family:?} {seed}: {outcome:?}");
             assert_true(&outcome, &pair, &image, &region, outputs, &format!("{family:?} {seed}"));
