@@ -26,11 +26,6 @@ pub fn causes(plan: &Plan, explanation: &Explanation) -> Vec<(&'static str, Stri
             ("Saturation", format!("{verdict}: without the engine's 16-bit sums the discrepancy is {}", number(left)))
         }));
     }
-    let moves = ["the original's", "the variant's"].iter().zip(explanation.single_rounding);
-    let moves: Vec<_> = moves.filter_map(|(whose, size)| Some(format!("{whose} outputs by {:.1e}", size?))).collect();
-    if !moves.is_empty() {
-        causes.push(("Float32", format!("rounding, which no proof covers, moves {}", moves.join(" and "))));
-    }
     causes
 }
 

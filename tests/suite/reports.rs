@@ -65,8 +65,7 @@ fn the_smallest_variant_that_passes_comes_first_and_every_link_leads_to_a_file()
     let audit = Audit::run(&SMALL_CAMPAIGN.replace("= 1.0", "= 100.0"));
     let page = audit.markdown();
     assert_contains(&page, "Of the 2 variants that pass, qat is the smallest");
-    for part in ["bit for bit as fbgemm-avx2", "real arithmetic", "100% (2 of 2) | 34.2% to 100%", "Float32", "Clamps"]
-    {
+    for part in ["bit for bit as fbgemm-avx2", "real arithmetic", "100% (2 of 2) | 34.2% to 100%", "Clamps"] {
         assert_contains(&page, part);
     }
     assert_contains(&page, audit.json("report --format json")["original"]["sha256"].as_str().unwrap());
