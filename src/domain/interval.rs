@@ -74,7 +74,10 @@ pub(super) fn apply(node: &Node, shape: Shape, [first, second]: [&[Interval]; 2]
         Op::Table(table) => first
             .iter()
             .zip(second)
-            .map(|(a, b)| Interval::new(table.get(a.low, b.low), table.get(a.high, b.high)))
+            .map(|(a, b)| {
+                let corners = [(a.low, b.low), (a.low, b.high), (a.high, b.low), (a.high, b.high)];
+                corners.into_iter().fold(Interval::EMPTY, |range, (a, b)| range.hull(Interval::point(table.get(a, b))))
+            })
             .collect(),
     }
 }

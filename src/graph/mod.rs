@@ -143,6 +143,20 @@ impl Graph {
         self.nodes.iter().map(|node| weights(node) * node.shape.pixels()).sum()
     }
 
+    /// Whether the model ends in a quantized softmax, so that its outputs are probabilities already.
+    pub fn gives_probabilities(&self) -> bool {
+        let mut tail = std::iter::successors(self.nodes.last(), |node| Some(&self.nodes[*node.inputs.first()?]));
+        let ops = [(); 3].map(|()| tail.next().map(|node| &node.op));
+        matches!(ops, [Some(Op::Dequantize(_)), Some(Op::Quantize(_)), Some(Op::Softmax)])
+    }
+
+    /// For each node, the last one that reads it. The output's entry is past the end.
+    pub fn last_readers(&self) -> Vec<NodeId> {
+        let mut readers = vec![self.nodes.len(); self.nodes.len()];
+        self.nodes.iter().enumerate().for_each(|(id, node)| node.inputs.iter().for_each(|&input| readers[input] = id));
+        readers
+    }
+
     pub fn has_quantizers(&self) -> bool {
         self.nodes.iter().any(|node| matches!(node.op, Op::Quantize(_)))
     }

@@ -90,8 +90,9 @@ impl Window {
             let (before, stride) = (self.pad_before[axis], self.stride[axis]);
             let span = (self.kernel[axis] - 1) * self.dilation[axis] + 1;
             let padded = size + before + self.pad_after[axis];
-            ensure!(span <= padded, "a window of {span} does not fit its input, which is {input}");
-            let steps = if self.ceil { (padded - span).div_ceil(stride) } else { (padded - span) / stride };
+            let overhang = if self.ceil { stride - 1 } else { 0 };
+            ensure!(span <= padded + overhang, "a window of {span} does not fit its input, which is {input}");
+            let steps = (padded + overhang - span) / stride;
             Ok(if self.ceil && steps * stride >= size + before { steps } else { steps + 1 })
         };
         Ok(Shape::new(channels, count(0, input.height)?, count(1, input.width)?))
