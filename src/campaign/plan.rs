@@ -81,24 +81,13 @@ impl Plan {
         Ok(Self { campaign, dataset, images, regions, original, variants })
     }
 
-    /// Tests that the models were read as their owner meant: each agrees with its recorded outputs,
-    /// and scores above chance on the labelled images.
-    pub fn verify(&self) -> Result<()> {
-        let verify = |(name, entry, model): (String, &ModelEntry, &Model)| {
-            model.graph.prepare();
-            self.check_recorded(&name, entry, model)?;
-            self.check_accuracy(&name, entry, model)
-        };
-        try_each(self.models(), verify).map(drop)
-    }
-
     /// Lets large work on every model go to `device`.
     pub fn place_on(&self, device: &Arc<Device>) {
         self.models().for_each(|(.., model)| model.graph.place_on(device));
     }
 
     /// The original and then each variant, with how messages name it.
-    fn models(&self) -> impl Iterator<Item = (String, &ModelEntry, &Model)> {
+    pub(super) fn models(&self) -> impl Iterator<Item = (String, &ModelEntry, &Model)> {
         let models = iter::once(&self.original).chain(self.variants.iter().map(|variant| &variant.model));
         self.campaign.entries().zip(models).map(|((name, entry), model)| (name, entry, model))
     }
@@ -225,7 +214,10 @@ impl Campaign {
 }
 
 /// Works in parallel. Of several errors it always gives the first, which rayon alone would not.
-fn try_each<T: Send, U: Send>(items: impl Iterator<Item = T>, work: impl Fn(T) -> Result<U> + Sync) -> Result<Vec<U>> {
+pub(super) fn try_each<T: Send, U: Send>(
+    items: impl Iterator<Item = T>,
+    work: impl Fn(T) -> Result<U> + Sync,
+) -> Result<Vec<U>> {
     items.collect::<Vec<_>>().into_par_iter().map(&work).collect::<Vec<_>>().into_iter().collect()
 }
 

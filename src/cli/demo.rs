@@ -8,10 +8,9 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use clap::Parser;
 use include_dir::{Dir, include_dir};
 
-use super::{Cli, Status};
+use super::{Status, report, run};
 use crate::text;
 
 const CAMPAIGN: &[u8] = include_bytes!("../../configs/demo.toml");
@@ -32,21 +31,22 @@ impl Args {
         let campaign = self.folder.join("configs/demo.toml");
         write_unless_there(&campaign, CAMPAIGN)?;
         unpack(&FILES, &campaign.with_extension(""))?;
-        let mut call = |words: &[&str]| {
-            let words = ["auditor"].iter().chain(words).chain(&["--"]).map(OsStr::new);
-            Cli::try_parse_from(words.chain([campaign.as_os_str()]))?.command.run(out)
-        };
-        if let status @ (Status::Error | Status::Interrupted) =
-            call(if self.plain { &["run", "--plain"] } else { &["run"] })?
-        {
+        let options: &[&str] = if self.plain { &["--plain"] } else { &[] };
+        if let status @ (Status::Error | Status::Interrupted) = parse::<run::Args>(options, &campaign)?.run(out)? {
             return Ok(status);
         }
-        call(&["report"])?;
+        parse::<report::Args>(&[], &campaign)?.run(out)?;
         let campaign = text::printable(&campaign.display().to_string());
         writeln!(out, "\nThe demo is complete. Some of its variants are meant to fail.")?;
         writeln!(out, "To browse the jobs: auditor watch {campaign}")?;
         Ok(Status::Success)
     }
+}
+
+/// Another command's arguments, with its defaults.
+fn parse<T: clap::Args>(options: &[&str], campaign: &Path) -> Result<T> {
+    let words = ["auditor"].iter().chain(options).chain(&["--"]).map(OsStr::new).chain([campaign.as_os_str()]);
+    Ok(T::from_arg_matches(&T::augment_args(clap::Command::new("auditor")).try_get_matches_from(words)?)?)
 }
 
 fn unpack(files: &Dir, root: &Path) -> Result<()> {

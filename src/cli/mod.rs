@@ -1,31 +1,34 @@
 //! The command line: one module for each subcommand.
 
-mod bounds;
+mod campaign_args;
 mod check;
-mod compare;
 mod deadline;
 mod demo;
-mod init;
+mod files;
 mod merge;
-mod options;
 mod output;
 mod plain;
 mod report;
 mod run;
 mod show;
-mod tools;
+mod status;
 mod watch;
 
 use std::{
     io::{self, Write},
-    path::PathBuf,
     process::ExitCode,
 };
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+use clap_complete::Shell;
 
-use crate::{analysis::Verdict, campaign::Campaign, text};
+use self::{
+    campaign_args::CampaignArgs,
+    files::{bounds, compare, init},
+    status::Status,
+};
+use crate::{campaign, text};
 
 const EXIT_STATUSES: &str = "Exit status of `run` and `compare`: 0 if all jobs pass, 1 if any fails, else 3 if any \
     is undecided. Any command exits with 2 on an error and 130 when interrupted.";
@@ -63,7 +66,7 @@ enum Command {
     /// Print the JSON schema of a campaign, for editors
     Schema,
     /// Print a shell's completion script
-    Completions(tools::Completions),
+    Completions { shell: Shell },
 }
 
 impl Command {
@@ -80,49 +83,23 @@ impl Command {
             Self::Bounds(args) => args.run(out),
             Self::Merge(args) => args.run(out),
             Self::Demo(args) => args.run(out),
-            Self::Schema => tools::schema(out),
-            Self::Completions(args) => args.run(out),
+            Self::Schema => print_schema(out),
+            Self::Completions { shell } => print_completions(shell, out),
         }
     }
 }
 
-/// The process's exit status.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Status {
-    Success = 0,
-    Failed = 1,
-    Error = 2,
-    Undecided = 3,
-    Interrupted = 130,
+fn print_schema(out: &mut dyn Write) -> Result<Status> {
+    writeln!(out, "{:#}", campaign::schema())?;
+    Ok(Status::Success)
 }
 
-impl From<Verdict> for Status {
-    fn from(verdict: Verdict) -> Self {
-        match verdict {
-            Verdict::Pass => Self::Success,
-            Verdict::Fail => Self::Failed,
-            Verdict::Undecided => Self::Undecided,
-            Verdict::Error => Self::Error,
-        }
-    }
-}
-
-/// What every command on a campaign takes.
-#[derive(clap::Args)]
-pub struct CampaignArgs {
-    /// The campaign's TOML file
-    pub campaign: PathBuf,
-    /// The folder of the database and the report, in place of the campaign's own
-    #[arg(long, value_name = "DIR")]
-    pub output: Option<PathBuf>,
-}
-
-impl CampaignArgs {
-    pub fn read(&self) -> Result<Campaign> {
-        let mut campaign = Campaign::read(&self.campaign)?;
-        campaign.output = self.output.clone().unwrap_or(campaign.output);
-        Ok(campaign)
-    }
+fn print_completions(shell: Shell, out: &mut dyn Write) -> Result<Status> {
+    // The generator panics if it cannot write, so it gets a buffer.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "auditor", &mut script);
+    out.write_all(&script)?;
+    Ok(Status::Success)
 }
 
 pub fn main() -> ExitCode {

@@ -5,24 +5,32 @@ use std::{collections::BTreeMap, io::Read, path::PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use flate2::read::GzDecoder;
 use npyz::Order;
+use schemars::JsonSchema;
+use serde::Deserialize;
 
 use super::{
-    Dataset, Split, Values,
+    folder::{file_name, visible_entries},
+    images::{CIFAR10_CLASSES, Dataset, Values},
+    limits::read_file,
     npy::in_row_order,
-    read_file,
-    source::{file_name, visible_entries},
 };
 use crate::{
     graph::Shape,
     import::pickle::{Pickle, Value},
 };
 
-pub const CIFAR10_CLASSES: [&str; 10] =
-    ["airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"];
-
 const SHAPE: Shape = Shape::new(3, 32, 32);
 /// The most bytes that an archive may unpack to. CIFAR-10's take 178 MiB.
 const LARGEST_ARCHIVE: u64 = 256 << 20;
+
+/// Which part of CIFAR-10's folder or archive is read.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Split {
+    #[default]
+    Test,
+    Train,
+}
 
 impl Split {
     fn holds(self, file_name: &str) -> bool {

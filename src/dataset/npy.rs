@@ -6,7 +6,11 @@ use anyhow::{Context, Result, bail, ensure};
 use ndarray::{ArrayViewD, ShapeBuilder};
 use npyz::{DType, NpyFile, NpyHeader, Order, TypeChar};
 
-use super::{Dataset, Layout, Source, Values, check_size, read_file, source::arrange};
+use super::{
+    images::{Dataset, Values, as_label},
+    layout::{Layout, Stated, arrange},
+    limits::{check_size, read_file},
+};
 use crate::graph::Shape;
 
 const LONGEST_HEADER: usize = 1024;
@@ -75,7 +79,7 @@ impl Array {
         let labels: Option<_> = match self.numbers {
             Numbers::Bytes(labels) => Some(labels.into_iter().map(usize::from).collect()),
             Numbers::Integers(labels) => labels.into_iter().map(|label| label.try_into().ok()).collect(),
-            Numbers::Floats(labels) => labels.into_iter().map(|label| super::as_label(label.into())).collect(),
+            Numbers::Floats(labels) => labels.into_iter().map(|label| as_label(label.into())).collect(),
         };
         labels.context("a label is not a whole number from 0 up")
     }
@@ -116,7 +120,7 @@ pub(super) fn in_row_order<T: Copy>(values: Vec<T>, shape: &[usize], order: Orde
     })
 }
 
-pub(super) fn read_images(bytes: Vec<u8>, source: &Source) -> Result<Dataset> {
+pub(super) fn read_images(bytes: Vec<u8>, stated: Stated) -> Result<Dataset> {
     let Array { shape: sizes, numbers } = Array::parse(bytes)?;
     let values = match numbers {
         Numbers::Bytes(values) => Values::Bytes(values),
@@ -126,12 +130,12 @@ pub(super) fn read_images(bytes: Vec<u8>, source: &Source) -> Result<Dataset> {
             Values::Bytes(pixels.ok().context("it holds integers outside 0 to 255; save it as uint8 or float32")?)
         }
     };
-    let is_one_image = |sizes: [usize; 3]| match source.shape {
+    let is_one_image = |sizes: [usize; 3]| match stated.shape {
         Some(shape) => shape.len() == sizes.iter().product::<usize>(),
         None => sizes[0] == 3 || sizes[2] == 3,
     };
     let image = match sizes[..] {
-        [width] | [_, width] => return source.shape_rows(values, width),
+        [width] | [_, width] => return stated.shape_rows(values, width),
         [a, b, c] if !is_one_image([a, b, c]) => return arrange(values, Shape::new(1, b, c), Layout::Chw),
         [a, b, c] | [_, a, b, c] => [a, b, c],
         _ => bail!("its shape is {sizes:?}; images are (count, channels, rows, columns), or have their channels last"),
@@ -140,7 +144,7 @@ pub(super) fn read_images(bytes: Vec<u8>, source: &Source) -> Result<Dataset> {
     let readings = [(Layout::Chw, Shape::new(a, b, c)), (Layout::Hwc, Shape::new(c, a, b))];
     let likelihood = |(layout, shape): (Layout, Shape)| {
         let is_usual = matches!(shape.channels, 1 | 3);
-        (source.layout == Some(layout), source.shape == Some(shape), is_usual, shape.height == shape.width)
+        (stated.layout == Some(layout), stated.shape == Some(shape), is_usual, shape.height == shape.width)
     };
     let [first, last] = readings.map(likelihood);
     ensure!(

@@ -10,9 +10,10 @@ use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, Limits};
 use rayon::prelude::*;
 
 use super::{
-    Dataset, Values, check_shape, check_size, read_file,
-    source::{file_name, visible_entries},
-    to_planar,
+    folder::{file_name, visible_entries},
+    images::{Dataset, Values},
+    layout::to_planar,
+    limits::{check_shape, check_size, read_file},
 };
 use crate::graph::Shape;
 
@@ -59,7 +60,9 @@ pub(super) fn read_folder(entries: &[PathBuf]) -> Result<Dataset> {
         alphanumeric_sort::sort_path_slice(&mut loose);
         return read_files(&loose);
     }
-    Ok(Dataset { class_names, labelled_by_name: true, ..read_files(&files)?.with_labels(labels)? })
+    let mut dataset = read_files(&files)?.with_labels(labels)?;
+    (dataset.class_names, dataset.labelled_by_name) = (class_names, true);
+    Ok(dataset)
 }
 
 fn pictures_among(entries: &[PathBuf]) -> Vec<PathBuf> {
@@ -71,11 +74,11 @@ fn read_files(files: &[PathBuf]) -> Result<Dataset> {
     let place = |path: &Path| path.display().to_string();
     let read = |path: &PathBuf| read_file(path).and_then(|bytes| read_one(&bytes)).with_context(|| place(path));
     let first = files.first().context("it holds no CIFAR-10 batch, PNG or JPEG, directly or in class folders")?;
-    let size = read(first)?.shape;
+    let size = read(first)?.shape();
     check_size(files.len().saturating_mul(size.len()))?;
     let read_like_first = |path| {
         let picture = read(path)?;
-        let Shape { height, width, .. } = picture.shape;
+        let Shape { height, width, .. } = picture.shape();
         ensure!(
             (height, width) == (size.height, size.width),
             "{} is {height}×{width}, but {} is {}×{}; pictures are never resized",
@@ -87,7 +90,7 @@ fn read_files(files: &[PathBuf]) -> Result<Dataset> {
         Ok(picture)
     };
     let pictures: Vec<Dataset> = files.par_iter().map(read_like_first).collect::<Result<_>>()?;
-    let has_colour = pictures.iter().any(|picture| picture.shape.channels == 3);
+    let has_colour = pictures.iter().any(|picture| picture.shape().channels == 3);
     let mut pictures = pictures.into_iter().map(|picture| match has_colour {
         true => picture.to_colour().unwrap_or(picture),
         false => picture,

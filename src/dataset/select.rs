@@ -6,7 +6,7 @@ use anyhow::{Context, Error, Result, bail, ensure};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use super::Dataset;
+use super::images::Dataset;
 
 /// Inclusive ranges and single indices, such as `0-99, 250`.
 #[derive(Clone, Debug, PartialEq)]

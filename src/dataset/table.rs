@@ -3,7 +3,11 @@
 use anyhow::{Context, Result, bail, ensure};
 use csv::{ReaderBuilder, StringRecord};
 
-use super::{Dataset, Source, Values, as_label, check_size};
+use super::{
+    images::{Dataset, Values, as_label},
+    layout::Stated,
+    limits::check_size,
+};
 use crate::{file, text::counted};
 
 /// Which columns hold what.
@@ -39,7 +43,7 @@ impl Columns {
 }
 
 /// Whole numbers are 8-bit pixels. A file with any fraction or negative number is network input.
-pub(super) fn read(bytes: &[u8], source: &Source) -> Result<Dataset> {
+pub(super) fn read(bytes: &[u8], stated: Stated) -> Result<Dataset> {
     let text = file::as_text(bytes)?;
     let mut reader = ReaderBuilder::new();
     let mut reader = reader.has_headers(false).flexible(true).delimiter(delimiter(text)).from_reader(text.as_bytes());
@@ -82,7 +86,7 @@ pub(super) fn read(bytes: &[u8], source: &Source) -> Result<Dataset> {
         Some(cell) => bail!("{cell} is not a pixel from 0 to 255"),
         None => Values::Bytes(values.into_iter().map(|value| value as u8).collect()),
     };
-    let dataset = source.shape_rows(values, columns.pixels.len())?;
+    let dataset = stated.shape_rows(values, columns.pixels.len())?;
     if columns.label.is_some() { dataset.with_labels(labels) } else { Ok(dataset) }
 }
 

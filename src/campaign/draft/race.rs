@@ -2,8 +2,8 @@
 
 use std::cmp::Reverse;
 
-use super::{Accuracy, Sample, top_classes};
 use crate::{
+    campaign::{Accuracy, Sample, top_classes},
     dataset::{Dataset, Normalisation},
     graph::Graph,
 };

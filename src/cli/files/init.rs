@@ -8,8 +8,8 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Status, options::ModelArgs};
-use crate::{campaign::Draft, text};
+use super::options::ModelArgs;
+use crate::{campaign::Draft, cli::Status, text};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -10,14 +10,11 @@ use std::{
 use anyhow::{Result, bail, ensure};
 use serde::Serialize;
 
-use super::{
-    Status,
-    options::{self, ModelArgs},
-    output,
-};
+use super::options::{self, ModelArgs};
 use crate::{
     analysis::{self, Method, Settings},
     campaign::Patch,
+    cli::{Status, output},
     dataset::{Dataset, Indices, Normalisation, Selection, Source},
     graph::Graph,
     import::{self, ModelSpec},

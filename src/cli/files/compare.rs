@@ -4,13 +4,10 @@ use std::{io::Write, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 
-use super::{
-    Status,
-    options::{self, ModelArgs},
-    output,
-};
+use super::options::{self, ModelArgs};
 use crate::{
     analysis::{Agreement, Axis, Method, Outcome, Outputs, Region, Requirement, Settings, Stop, Subject, Unwatched},
+    cli::{Status, output},
     dataset::{likely_shape, read_box},
     graph::Shape,
     import::{self, Engine, LayerList, Model, ModelSpec},

@@ -5,13 +5,10 @@ use std::{collections::HashSet, path::Path, time::Duration};
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 
-use super::{
-    Campaign, Extent, ModelEntry, RegionSpec, Search, Sweep, VariantEntry,
-    document::Document,
-    syntax::{self, Either, OneOrMany, Scalar},
-};
+use super::syntax::{self, Either, OneOrMany, Scalar};
 use crate::{
     analysis::{Requirement, Settings},
+    campaign::{Campaign, Extent, ModelEntry, RegionSpec, Search, Sweep, VariantEntry, document::Document},
     dataset::{CIFAR10_CLASSES, Normalisation, Selection, Source},
     graph::Shape,
     import::{LayerList, ModelSpec},

@@ -2,11 +2,9 @@
 
 use anyhow::{Context, Result};
 
-use super::{
-    Accuracy,
-    race::{Score, race},
-};
+use super::race::{Score, race};
 use crate::{
+    campaign::Accuracy,
     dataset::{Dataset, Normalisation},
     graph::{Graph, Shape},
     import::{self, LayerList, ModelSpec, Needs},

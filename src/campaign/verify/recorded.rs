@@ -5,8 +5,13 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use rayon::prelude::*;
 
-use super::{ModelEntry, Plan};
-use crate::{dataset::Array, eval::Trace, import::Model, text};
+use crate::{
+    campaign::{ModelEntry, Plan},
+    dataset::Array,
+    eval::Trace,
+    import::Model,
+    text,
+};
 
 /// The default tolerance, as a share of the largest recorded value. It is above float32's rounding
 /// and below one step of an 8-bit output.

@@ -1,0 +1,7 @@
+//! The campaign file: its syntax, and the checks that need no model or image.
+
+mod read;
+mod syntax;
+
+pub use read::time_limit;
+pub use syntax::schema;

@@ -1,0 +1,6 @@
+//! The commands that take model files in place of a campaign.
+
+pub mod bounds;
+pub mod compare;
+pub mod init;
+mod options;
