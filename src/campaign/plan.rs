@@ -5,7 +5,7 @@ use std::{collections::HashSet, iter, sync::Arc};
 use anyhow::{Context, Result};
 use rayon::prelude::*;
 
-use super::{Campaign, Extent, ModelEntry, Patch, Search};
+use super::{Campaign, Extent, ModelEntry, Patch, Search, share_input_order};
 use crate::{
     analysis::{Region, Requirement, Settings},
     dataset::{Dataset, Normalisation},
@@ -163,7 +163,10 @@ impl Campaign {
             Some(original) => load(original, input)?.graph.input_shape(),
             None => input,
         };
-        try_each(self.entries(), |entry| load(entry, input))
+        let mut models = try_each(self.entries(), |entry| load(entry, input))?;
+        let specs: Vec<_> = self.entries().map(|(_, entry)| entry.spec.clone()).collect();
+        self.document.at("original.file", share_input_order(&mut models, &specs))?;
+        Ok(models)
     }
 
     fn check_normalisation(&self, dataset: &Dataset) -> Result<()> {
@@ -219,14 +222,4 @@ pub(super) fn try_each<T: Send, U: Send>(
     work: impl Fn(T) -> Result<U> + Sync,
 ) -> Result<Vec<U>> {
     items.collect::<Vec<_>>().into_par_iter().map(&work).collect::<Vec<_>>().into_iter().collect()
-}
-
-impl Model {
-    /// Refuses a variant whose inputs or outputs are not those of this model.
-    pub fn check_comparable(&self, variant: &Self) -> Result<()> {
-        let [ours, theirs] = [self, variant].map(|model| (model.graph.input_shape(), model.graph.output_count()));
-        anyhow::ensure!(ours.0 == theirs.0, "its input is {}, but the original's is {}", theirs.0, ours.0);
-        anyhow::ensure!(ours.1 == theirs.1, "it has {} outputs, but the original has {}", theirs.1, ours.1);
-        Ok(())
-    }
 }

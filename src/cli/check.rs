@@ -6,9 +6,9 @@ use anyhow::Result;
 
 use super::{CampaignArgs, Status, output};
 use crate::{
-    campaign::{Accuracy, Plan, Sample},
+    campaign::{Accuracy, Matched, Plan, Sample},
     graph::{Activation, Graph, Op, Window},
-    import::Model,
+    import::{Arithmetic, Model},
     numeric::device,
     present, text,
 };
@@ -34,8 +34,9 @@ impl Args {
         let variants = plan.variants.iter().map(|variant| (&*variant.label, &variant.model));
         let models: Vec<(&str, &Model)> = iter::once(("original", &plan.original)).chain(variants).collect();
         print_layers(out, &models)?;
-        plan.verify()?;
+        let matches = plan.match_runtimes()?;
         print_models(out, &plan, &models, self.sample.get())?;
+        print_readings(out, &models, &matches)?;
         print_jobs(out, &plan)?;
         if let Some(warning) = device.and_then(|device| device.warning()) {
             writeln!(out, "{warning}")?;
@@ -112,7 +113,8 @@ fn describe(op: &Op, gives_vector: bool) -> String {
 fn print_models(out: &mut dyn Write, plan: &Plan, models: &[(&str, &Model)], sample_size: usize) -> Result<()> {
     let (sample, normalisation) =
         (Sample::new(&plan.dataset, sample_size), plan.campaign.input.clone().unwrap_or_default());
-    let classes: Vec<_> = models.iter().map(|(_, model)| sample.classes(&model.graph, &normalisation)).collect();
+    let classify = || Ok(models.iter().map(|(_, model)| sample.classes(&model.graph, &normalisation)).collect());
+    let classes: Vec<_> = plan.within_memory(classify)?;
     let has_classes = plan.original.graph.output_count() > 1;
     let matching = |ours: &[usize], theirs: Option<&[usize]>| match theirs {
         Some(theirs) if has_classes => text::percent(Accuracy::between(ours, theirs).share()),
@@ -123,7 +125,10 @@ fn print_models(out: &mut dyn Write, plan: &Plan, models: &[(&str, &Model)], sam
     for (index, (name, model)) in models.iter().enumerate() {
         rows.push(vec![
             name.to_string(),
-            model.arithmetic.engine().map_or("real".into(), |engine| engine.to_string()),
+            match model.arithmetic {
+                Arithmetic::Narrow(precision) => precision.to_string(),
+                other => other.engine().map_or("real".into(), |engine| engine.to_string()),
+            },
             present::file_size(model),
             text::count(model.parameters),
             text::percent(model.zeros as f64 / model.parameters.max(1) as f64),
@@ -132,6 +137,25 @@ fn print_models(out: &mut dyn Write, plan: &Plan, models: &[(&str, &Model)], sam
         ]);
     }
     writeln!(out, "Models, measured on {}", text::counted(classes[0].len(), "image"))?;
+    Ok(output::table(out, &rows, 2)?)
+}
+
+/// What each model is taken to compute, and whether its real runtime confirms that.
+fn print_readings(out: &mut dyn Write, models: &[(&str, &Model)], matches: &[Option<Matched>]) -> Result<()> {
+    writeln!(out, "\nTaken to compute")?;
+    let mut rows = Vec::new();
+    for ((name, model), matched) in models.iter().zip(matches) {
+        rows.push(vec![name.to_string(), model.arithmetic.to_string()]);
+        let mut note = |note: String| rows.push(vec![String::new(), note]);
+        if let layers @ [_, ..] = &model.float_layers()[..] {
+            note(format!("these layers stay float: {}", layers.join(", ")));
+        }
+        if let &Some(Matched { images, largest_error, tolerance }) = matched {
+            let (images, [error, tolerance]) =
+                (text::counted(images, "image"), [largest_error, tolerance].map(text::short));
+            note(format!("its recorded outputs matched on {images}, to {error} (the tolerance is {tolerance})"));
+        }
+    }
     Ok(output::table(out, &rows, 2)?)
 }
 

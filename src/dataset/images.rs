@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 
 use super::{
     limits::{LARGEST_DATASET, check_shape, check_size},
@@ -22,6 +22,8 @@ pub struct Dataset {
     pub(super) class_names: Vec<String>,
     /// Whether the labels are only the alphabetical order of class folders.
     pub(super) labelled_by_name: bool,
+    /// What was made of a CSV file's columns, for when no model fits them.
+    pub(super) rows_read_as: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -41,7 +43,8 @@ pub enum Pixels<'a> {
 impl Dataset {
     pub(super) fn new(shape: Shape, values: Values) -> Result<Self> {
         check_shape(shape)?;
-        let dataset = Self { shape, values, labels: None, class_names: Vec::new(), labelled_by_name: false };
+        let dataset =
+            Self { shape, values, labels: None, class_names: Vec::new(), labelled_by_name: false, rows_read_as: None };
         ensure!(dataset.count() > 0, "it holds no images");
         if let Values::Floats(values) = &dataset.values
             && let Some(index) = values.iter().position(|value| !value.is_finite())
@@ -117,7 +120,24 @@ impl Dataset {
             Ok(models) => return Ok((self, models)),
             Err(error) => error,
         };
-        self.to_colour().and_then(|colour| load(colour.shape).ok().map(|models| (colour, models))).ok_or(error)
+        if let Some(fitted) = self.to_colour().and_then(|colour| load(colour.shape).ok().map(|models| (colour, models)))
+        {
+            return Ok(fitted);
+        }
+        let Some(reading) = &self.rows_read_as else { return Err(error) };
+        let len = self.shape.len();
+        let fits = |&len: &usize| len > 0 && load(Shape::vector(len)).is_ok();
+        match [len + 1, len - 1, len.saturating_sub(2)].into_iter().find(fits) {
+            Some(taken) if taken > len => bail!(
+                "{reading}, but the models take {taken}: a column is missing. \
+                 If the rows have no labels, give the file a header such as `pixel0,pixel1,…`"
+            ),
+            Some(taken) => bail!(
+                "{reading}, but the models take {taken}. \
+                 If a column is an index, remove it, or name it `index` in a header"
+            ),
+            None => Err(anyhow!("{error:#}\nNote that {reading}.")),
+        }
     }
 
     /// Grey 8-bit images with their channel repeated three times.
@@ -129,6 +149,7 @@ impl Dataset {
             labels: self.labels.clone(),
             class_names: self.class_names.clone(),
             labelled_by_name: self.labelled_by_name,
+            rows_read_as: self.rows_read_as.clone(),
         })
     }
 

@@ -35,6 +35,10 @@ impl Stated {
         let shape = self.shape.unwrap_or_else(|| likely_shape(width));
         check_shape(shape)?;
         ensure!(shape.len() == width, "an image has {width} values, which do not make the `shape` {shape}");
+        ensure!(
+            self.shape.is_some() || shape.pixels() > 1 || self.layout != Some(Layout::Hwc),
+            "`layout` needs a `shape` here, since {width} values make no square image"
+        );
         arrange(values, shape, self.layout.unwrap_or(Layout::Chw))
     }
 }

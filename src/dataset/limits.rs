@@ -9,7 +9,7 @@ use crate::{file, graph::Shape};
 /// The most bytes that all images together may take.
 pub(super) const LARGEST_DATASET: usize = 2 << 30;
 /// The most values in one image.
-const LARGEST_IMAGE: usize = 1 << 24;
+pub(super) const LARGEST_IMAGE: usize = 1 << 24;
 
 pub(super) fn read_file(path: &Path) -> Result<Vec<u8>> {
     file::read(path, LARGEST_DATASET)

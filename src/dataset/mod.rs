@@ -20,4 +20,4 @@ pub use normalise::Normalisation;
 pub use npy::Array;
 pub use select::{Indices, Selection, seeded_sample};
 pub use source::Source;
-pub use vnnlib::read_box;
+pub use vnnlib::Property;

@@ -11,13 +11,15 @@ use super::{
     layout::{Layout, Stated, arrange},
     limits::{check_size, read_file},
 };
-use crate::graph::Shape;
+use crate::graph::{Precision, Shape};
 
 const LONGEST_HEADER: usize = 1024;
 
 /// An array of numbers, with its last index moving fastest.
 pub struct Array {
     pub shape: Vec<usize>,
+    /// The type in which floats were saved.
+    pub precision: Precision,
     numbers: Numbers,
 }
 
@@ -64,7 +66,8 @@ impl Array {
             (TypeChar::Uint, 8) => Numbers::Integers(convert(file, u64::cast_signed)?),
             _ => bail!("its type is `{kind}`; save it as uint8 or float32"),
         };
-        Ok(Self { shape, numbers })
+        let precision = if kind.size_field() == 2 { Precision::Float16 } else { Precision::Float32 };
+        Ok(Self { shape, precision, numbers })
     }
 
     pub fn into_floats(self) -> Result<Vec<f32>> {
@@ -121,7 +124,7 @@ pub(super) fn in_row_order<T: Copy>(values: Vec<T>, shape: &[usize], order: Orde
 }
 
 pub(super) fn read_images(bytes: Vec<u8>, stated: Stated) -> Result<Dataset> {
-    let Array { shape: sizes, numbers } = Array::parse(bytes)?;
+    let Array { shape: sizes, numbers, .. } = Array::parse(bytes)?;
     let values = match numbers {
         Numbers::Bytes(values) => Values::Bytes(values),
         Numbers::Floats(values) => Values::Floats(values),

@@ -1,5 +1,7 @@
 //! CSV rows of a label and pixels.
 
+use std::fmt;
+
 use anyhow::{Context, Result, bail, ensure};
 use csv::{ReaderBuilder, StringRecord};
 
@@ -9,6 +11,9 @@ use super::{
     limits::check_size,
 };
 use crate::{file, text::counted};
+
+/// A first row of 8-bit values that counts 0, 1, 2 over fewer columns than this may well be an image.
+const FEWEST_TELLING_COLUMNS: usize = 5;
 
 /// Which columns hold what.
 struct Columns {
@@ -27,18 +32,31 @@ impl Columns {
         let is_among = |column: usize, names: &[&str]| names.contains(&&*header[column].to_lowercase());
         let stem = |column: usize| header[column].trim_end_matches(|letter: char| letter.is_ascii_digit());
         let number = |column: usize| header[column][stem(column).len()..].parse::<u64>().ok();
-        let mut pixels: Vec<usize> = (0..header.len()).filter(|&i| !is_among(i, &["", "unnamed: 0", "id"])).collect();
+        let is_index = |i| {
+            is_among(i, &["", "id", "idx", "index", "level_0"]) || header[i].to_lowercase().starts_with("unnamed: ")
+        };
+        let mut pixels: Vec<usize> = (0..header.len()).filter(|&i| !is_index(i)).collect();
         // Most columns may form a series such as `pixel0`, `pixel1`, in any order and among others.
         let series = stem(header.len() / 2);
         let in_series = |column: &usize| !series.is_empty() && stem(*column) == series && number(*column).is_some();
         let is_series = 2 * pixels.iter().copied().filter(in_series).count() > pixels.len();
-        let named = pixels.iter().copied().find(|&i| is_among(i, &["label", "labels", "class", "target", "y"]));
+        let named = pixels.iter().copied().find(|&i| names_label(header[i]));
+        // pandas numbers a column of labels that is joined on at the end from 0 again.
+        let named = named.or(pixels.last().copied().filter(|&last| is_numbering(header) && header[last] == "0"));
         let label = named.or(pixels.first().copied().filter(|first| !in_series(first)));
         pixels.retain(|column| Some(*column) != label && (!is_series || in_series(column)));
         if is_series {
             pixels.sort_by_key(|&column| number(column));
         }
         Self { count: header.len(), label, pixels }
+    }
+}
+
+impl fmt::Display for Columns {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let label = if self.label.is_some() { "a label and " } else { "" };
+        let (columns, values) = (counted(self.count, "column"), counted(self.pixels.len(), "value"));
+        write!(f, "the CSV file has {columns}, which are read as {label}{values}")
     }
 }
 
@@ -49,13 +67,20 @@ pub(super) fn read(bytes: &[u8], stated: Stated) -> Result<Dataset> {
     let mut reader = reader.has_headers(false).flexible(true).delimiter(delimiter(text)).from_reader(text.as_bytes());
     let (mut record, mut columns) = (StringRecord::new(), Columns::unnamed(0));
     let (mut labels, mut values, mut too_bright) = (Vec::new(), Vec::<f32>::new(), None);
+    let mut doubtful_header = None;
     while reader.read_record(&mut record)? {
         let line = record.position().map_or(0, csv::Position::line);
         let fields: Vec<&str> = record.iter().map(str::trim).collect();
         let Some(last) = fields.iter().rposition(|field| !field.is_empty()) else { continue };
         let filled = &fields[..=last];
         // The header is the longest heading. A title names far fewer columns than there are.
-        if values.is_empty() && is_heading(filled) {
+        if values.is_empty() && (is_heading(filled) || filled.len() > columns.count && is_numbering(filled)) {
+            if is_numbering(filled)
+                && filled.len() < FEWEST_TELLING_COLUMNS
+                && filled.iter().all(|field| is_number(field))
+            {
+                doubtful_header = Some(format!("line {line}, `{}`,", filled.join(",")));
+            }
             if filled.len() > columns.count {
                 columns = Columns::named(filled);
             }
@@ -84,9 +109,13 @@ pub(super) fn read(bytes: &[u8], stated: Stated) -> Result<Dataset> {
     let values = match too_bright {
         _ if values.iter().any(|&value| value < 0.0 || value.fract() != 0.0) => Values::Floats(values),
         Some(cell) => bail!("{cell} is not a pixel from 0 to 255"),
+        None if let Some(line) = doubtful_header => {
+            bail!("{line} may be a header or an image; start the file with a header of names, such as `label,a,b`")
+        }
         None => Values::Bytes(values.into_iter().map(|value| value as u8).collect()),
     };
-    let dataset = stated.shape_rows(values, columns.pixels.len())?;
+    let mut dataset = stated.shape_rows(values, columns.pixels.len()).with_context(|| columns.to_string())?;
+    dataset.rows_read_as = Some(columns.to_string());
     if columns.label.is_some() { dataset.with_labels(labels) } else { Ok(dataset) }
 }
 
@@ -98,12 +127,30 @@ fn delimiter(text: &str) -> u8 {
     other.filter(|&separator| 2 * count(separator) > count(b',')).unwrap_or(b',')
 }
 
-/// Whether a row is a title or a header: words, or the column numbers that pandas writes.
+fn is_number(field: &str) -> bool {
+    field.parse::<f64>().is_ok()
+}
+
+/// Whether a row is a title or a header that no image could be: words, or numbers that count up past 255.
 fn is_heading(fields: &[&str]) -> bool {
     let numbers: Vec<f64> = fields.iter().filter_map(|field| field.parse().ok()).collect();
     let counts_up = numbers.len() > 1 && numbers.windows(2).all(|pair| pair[1] == pair[0] + 1.0);
-    match fields[0].parse::<f64>() {
-        Ok(_) => counts_up && numbers[numbers.len() - 1] > 255.0,
-        Err(_) => counts_up || 2 * numbers.len() <= fields.len(),
+    match is_number(fields[0]) {
+        true => counts_up && (numbers[numbers.len() - 1] > 255.0 || fields.iter().any(|field| names_label(field))),
+        false => counts_up || 2 * numbers.len() <= fields.len(),
     }
+}
+
+/// Whether a row is the header that pandas gives unnamed columns: 0, 1, 2 and so on. An index column
+/// may come first, and labels that were joined on have a 0 of their own at either end.
+fn is_numbering(fields: &[&str]) -> bool {
+    let counts = |fields: &[&str]| {
+        fields.len() > 1 && fields.iter().enumerate().all(|(column, field)| *field == column.to_string())
+    };
+    let fields = fields.strip_prefix(&[""]).unwrap_or(fields);
+    counts(fields) || [fields.strip_prefix(&["0"]), fields.strip_suffix(&["0"])].into_iter().flatten().any(counts)
+}
+
+fn names_label(field: &str) -> bool {
+    ["label", "labels", "class", "target", "y"].iter().any(|name| field.eq_ignore_ascii_case(name))
 }

@@ -7,7 +7,7 @@ use crate::{
     campaign::Accuracy,
     dataset::{Dataset, Normalisation},
     graph::{Graph, Shape},
-    import::{self, LayerList, ModelSpec, Needs},
+    import::{self, Engine, LayerList, ModelSpec, Needs},
 };
 
 /// What `init` has settled on for one file.
@@ -25,8 +25,10 @@ impl Guess {
     /// Takes the likeliest reading that loads, before any image is tried.
     pub fn first(given: &ModelSpec, input: Shape) -> Result<Self> {
         let needs = import::needs(&given.file, given.key.as_deref())?;
+        let fits =
+            |engine: &Engine| needs.engines.contains(engine) || needs.engines.is_empty() && *engine == Engine::Float32;
         let spec = ModelSpec {
-            engine: given.engine.filter(|engine| needs.engines.contains(engine)).or(needs.engines.first().copied()),
+            engine: given.engine.filter(fits).or(needs.engines.first().copied()),
             activation_range: needs.activation_range.map(|likeliest| given.activation_range.unwrap_or(likeliest)),
             layers: given.layers.clone().filter(|_| needs.layers),
             input: Some(input),

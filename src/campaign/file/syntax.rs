@@ -101,7 +101,7 @@ macro_rules! model_table {
             pub allow_chance: bool,
             /// A .npy file of the real runtime's outputs, a row for each image. Any disagreement is an error.
             pub recorded: Option<String>,
-            /// How far an output may be from the recorded one. Default: 1e-4 of the largest.
+            /// How far an output may be from the recorded one. Default: 1e-4 of the largest, or more in 16 bits.
             pub recorded_tolerance: Option<f64>,
             $($more)*
         }
@@ -201,7 +201,7 @@ pub(super) struct Sweep {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 pub(super) struct Require {
-    /// The largest absolute difference of any output that still passes. Default: any proved bound passes.
+    /// The largest absolute difference of any output that still passes. With no requirement, a job passes once it closes.
     pub max_discrepancy: Option<f64>,
     /// Whether both models must give the same class everywhere. Default: false.
     pub same_class: Option<bool>,

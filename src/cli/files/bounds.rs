@@ -13,7 +13,7 @@ use serde::Serialize;
 use super::options::{self, ModelArgs};
 use crate::{
     analysis::{self, Method, Settings},
-    campaign::Patch,
+    campaign::{Patch, share_input_order},
     cli::{Status, output},
     dataset::{Dataset, Indices, Normalisation, Selection, Source},
     graph::Graph,
@@ -80,7 +80,8 @@ impl Args {
         let dataset = Source { shape: self.models.shape(), ..Source::at(&self.images) }.load()?;
         let (dataset, models) = dataset.fit(|shape| {
             let load = |spec: &ModelSpec| import::load(&ModelSpec { input: Some(shape), ..spec.clone() });
-            specs.iter().map(load).collect::<Result<Vec<_>>>()
+            let mut models = specs.iter().map(load).collect::<Result<Vec<_>>>()?;
+            share_input_order(&mut models, &specs).map(|()| models)
         })?;
         let images = self.select(dataset)?;
         let mut rows = Vec::new();

@@ -1,4 +1,6 @@
-//! `auditor compare`: one job over a VNN-LIB box, with no campaign and no database.
+//! `auditor compare`: one job over the inputs of a VNN-LIB file, with no campaign and no database.
+
+mod boxes;
 
 use std::{io::Write, path::PathBuf, time::Duration};
 
@@ -6,12 +8,12 @@ use anyhow::{Context, Result, ensure};
 
 use super::options::{self, ModelArgs};
 use crate::{
-    analysis::{Agreement, Axis, Method, Outcome, Outputs, Region, Requirement, Settings, Stop, Subject, Unwatched},
+    analysis::{Agreement, Method, Outcome, Outputs, Requirement, Settings, Stop},
+    campaign::share_input_order,
     cli::{Status, output},
-    dataset::{likely_shape, read_box},
+    dataset::{Property, likely_shape},
     graph::Shape,
     import::{self, Engine, LayerList, Model, ModelSpec},
-    numeric::Interval,
     present,
     report::json,
     store::Summary,
@@ -24,10 +26,10 @@ pub struct Args {
     original: PathBuf,
     /// The compressed model's file
     variant: PathBuf,
-    /// The box of inputs. What the file asserts about outputs is ignored
+    /// The box of inputs, or a union of boxes. What the file asserts about outputs is ignored
     #[arg(long, value_name = "FILE")]
     vnnlib: PathBuf,
-    /// The largest absolute difference that passes [default: any proved bound]
+    /// The largest absolute difference that passes [default: none, so the job passes once it closes to the tolerance]
     #[arg(long, value_name = "LIMIT", value_parser = options::amount)]
     max_discrepancy: Option<f64>,
     /// Also require both models to give the same class everywhere
@@ -63,15 +65,14 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, out: &mut dyn Write) -> Result<Status> {
-        let ranges = read_box(&self.vnnlib)?;
-        let [original, variant] = self.load(ranges.len())?;
+        let property = Property::read(&self.vnnlib)?;
+        let models = self.load(&property)?;
+        let [original, variant] = &models;
         rayon::join(|| original.graph.prepare(), || variant.graph.prepare());
-        let (image, region) = centre_and_region(&ranges, &original.input_order);
         let Self { max_discrepancy, same_class, outputs, method, tolerance, stop, seconds: time, .. } = self;
         let require = Requirement { max_discrepancy, same_class, margin: 0.0, outputs };
         let settings = Settings { require, method, tolerance, stop, time, ..Settings::default() };
-        let outcome =
-            Subject::new(&original.graph, &image).audit(&variant.graph, &region, &settings, None, &Unwatched)?;
+        let outcome = boxes::audit(&property.boxes, &models, &settings)?;
         let verdict = outcome.verdict(&require);
         if self.json {
             let [name, region] =
@@ -80,45 +81,51 @@ impl Args {
             let job = json::Job { variant: &name, engine, image: 0, region: &region, verdict, error: None, findings };
             writeln!(out, "{}", serde_json::to_string(&job)?)?;
         } else {
-            print(out, &outcome, &require, [&original, &variant])?;
+            print(out, &outcome, &require, [original, variant])?;
         }
         Ok(verdict.into())
     }
 
-    fn load(&self, inputs: usize) -> Result<[Model; 2]> {
-        let spec = self.models.spec(&self.original)?;
-        let stated = match spec.input {
-            None => import::needs(&spec.file, spec.key.as_deref())?.input,
-            given => given,
-        };
-        let shape: Shape = stated.unwrap_or_else(|| likely_shape(inputs));
-        let original = ModelSpec { input: Some(shape), engine: self.original_engine.or(spec.engine), ..spec.clone() };
-        let original = import::load(&original).with_context(|| match stated {
+    fn load(&self, property: &Property) -> Result<[Model; 2]> {
+        let (common, inputs, path) = (self.models.spec(&self.original)?, property.input_count(), self.vnnlib.display());
+        let layers = self.variant_layers.as_deref().map(LayerList::read_file).transpose()?.or(common.layers.clone());
+        let mut specs = [
+            ModelSpec { engine: self.original_engine.or(common.engine), ..common.clone() },
+            ModelSpec { file: self.variant.clone(), layers, ..common },
+        ];
+        let stated = self.models.shape().map_or_else(|| stated_shape(&specs), |given| Ok(Some(given)))?;
+        let shape = stated.unwrap_or_else(|| likely_shape(inputs));
+        specs[0].input = Some(shape);
+        let original = import::load(&specs[0]).with_context(|| match stated {
             Some(_) => "the original".into(),
             None => format!("the original, on inputs of {shape} (--shape gives another shape)"),
         })?;
         let shape = original.graph.input_shape();
-        let path = self.vnnlib.display();
         ensure!(shape.len() == inputs, "{path} bounds {inputs} inputs, but the original takes {}", shape.len());
-        let layers = self.variant_layers.as_deref().map(LayerList::read_file).transpose()?.or(spec.layers);
-        let variant = import::load(&ModelSpec { file: self.variant.clone(), layers, input: Some(shape), ..spec });
-        let variant = variant.and_then(|variant| original.check_comparable(&variant).map(|()| variant));
-        Ok([original, variant.context("the variant")?])
+        specs[1].input = Some(shape);
+        let mut models = [original, import::load(&specs[1]).context("the variant")?];
+        share_input_order(&mut models, &specs)?;
+        let [original, variant] = &models;
+        original.check_comparable(variant).context("the variant")?;
+        if let Some(ties) = &property.ties {
+            let tied = ties.iter().map(|&input| &original.input_order[input]);
+            ensure!(
+                tied.eq(&variant.input_order),
+                "{path} ties the networks' inputs so that they get different images; \
+                 each value must equal the one at the same channel, row and column"
+            );
+        }
+        Ok(models)
     }
 }
 
-/// `order` takes the file's inputs to channel, row, column order. An input that is fixed at an
-/// `f32` needs no axis.
-fn centre_and_region(ranges: &[Interval], order: &[usize]) -> (Vec<f32>, Region) {
-    let (mut centre, mut axes) = (vec![0.0; ranges.len()], Vec::new());
-    for (&range, &index) in ranges.iter().zip(order) {
-        centre[index] = range.middle() as f32;
-        if range != Interval::point(centre[index].into()) {
-            axes.push(Axis { index, range, levels: None });
-        }
-    }
-    axes.sort_by_key(|axis| axis.index);
-    (centre, Region { axes })
+/// The shape that the original states, unless that is a vector and the variant states an image of as many values.
+fn stated_shape(specs: &[ModelSpec; 2]) -> Result<Option<Shape>> {
+    let stated = |spec: &ModelSpec| import::needs(&spec.file, spec.key.as_deref()).map(|needs| needs.input);
+    Ok(match stated(&specs[0])? {
+        Some(flat) if flat.pixels() == 1 => stated(&specs[1])?.filter(|shape| shape.len() == flat.len()).or(Some(flat)),
+        other => other,
+    })
 }
 
 fn print(out: &mut dyn Write, outcome: &Outcome, require: &Requirement, models: [&Model; 2]) -> Result<()> {
@@ -148,10 +155,11 @@ fn print(out: &mut dyn Write, outcome: &Outcome, require: &Requirement, models: 
     writeln!(out, "Stopped: {}.", present::stop(&Summary::of(outcome), true))?;
     writeln!(
         out,
-        "{}: the discrepancy is at least {} and at most {}",
+        "{}: the discrepancy is at least {} and at most {}, with a measured allowance of {}",
         present::word(Some(outcome.verdict(require))),
         text::at_least(outcome.witnessed_discrepancy),
         text::at_most(outcome.proved_discrepancy()),
+        text::at_most(outcome.allowance),
     )?;
     Ok(())
 }

@@ -4,7 +4,7 @@ use std::{fs, io::Cursor, path::Path};
 
 use anyhow::Context;
 use auditor::{
-    dataset::{Dataset, Layout, Normalisation, Pixels, Selection, Source, Split, read_box},
+    dataset::{Dataset, Layout, Normalisation, Pixels, Property, Selection, Source, Split},
     graph::Shape,
 };
 use flate2::{Compression, write::GzEncoder};
@@ -143,6 +143,45 @@ fn class_folders_take_the_labels_of_the_model() {
     assert_contains(&refusal(dataset.clone().name_classes(&["ship", "dog"])), "`cat` is not among");
     dataset.fit_classes(10);
     assert_is_the_pair(&dataset);
+}
+
+#[test]
+fn pictures_nested_in_a_class_come_in_the_order_of_torchvision() {
+    let scratch = Scratch::new();
+    let names = ["a/z.png", "a/b/1.png", "a/b c/1.png", "a/b/c/0.png", "b/deep/er/0.png"];
+    for (level, name) in (0..).zip(names) {
+        scratch.write(name, png(image::GrayImage::from_pixel(1, 1, [level].into())));
+    }
+    let dataset = load(scratch.path("")).unwrap();
+    assert_eq!(dataset.count(), names.len());
+    for image in 0..names.len() {
+        assert_eq!((dataset.pixels(image), dataset.label(image)), (Pixels::Bytes(&[image as u8]), Some(image / 4)));
+    }
+    scratch.write("b/deep/photo.webp", "RIFF");
+    assert_contains(&refusal(load(scratch.path(""))), "photo.webp is a picture, but neither PNG nor JPEG");
+}
+
+#[test]
+fn the_headers_and_index_that_pandas_writes_are_no_image() {
+    let scratch = Scratch::new();
+    for text in [
+        "0,1,2,3,4\n7,9,8,6,5\n",
+        ",0,1,2,3,4\n0,7,9,8,6,5\n",
+        "0,0,1,2,3\n7,9,8,6,5\n",
+        "0,1,2,3,0\n9,8,6,5,7\n",
+        "0,1,2,3,label\n9,8,6,5,7\n",
+        "Unnamed: 0.1,index,label,0,1,2,3\n0,0,7,9,8,6,5\n",
+    ] {
+        let dataset = load(scratch.write("a.csv", text)).unwrap();
+        assert_eq!(
+            (dataset.count(), dataset.label(0), dataset.pixels(0)),
+            (1, Some(7), Pixels::Bytes(&[9, 8, 6, 5])),
+            "{text}"
+        );
+    }
+    assert_eq!(load(scratch.write("a.csv", "0,1,2\n1,0.5,0.25\n")).unwrap().count(), 1);
+    assert_eq!(load(scratch.write("a.csv", "label,a,b\n0,1,2\n")).unwrap().pixels(0), Pixels::Bytes(&[1, 2]));
+    assert_contains(&refusal(load(scratch.write("a.csv", "0,1,2\n1,5,9\n"))), "may be a header or an image");
 }
 
 #[test]
@@ -310,7 +349,7 @@ fn mutated_files_are_read_or_refused_without_a_panic() {
         }
         let path = scratch.write(name, &bytes);
         let read = || match name {
-            "a.vnnlib" => drop(read_box(&path)),
+            "a.vnnlib" => drop(Property::read(&path)),
             "a.toml" => drop(auditor::campaign::Campaign::read(&path)),
             _ => load(&path).into_iter().for_each(|dataset| {
                 assert_eq!(dataset.input(dataset.count() - 1, &Normalisation::default()).len(), dataset.shape().len());

@@ -1,5 +1,7 @@
 //! `check`, `init`, `compare`, `bounds`, `demo` and the helpers for editors, through the binary.
 
+mod input_order;
+
 use std::{fs, process::Stdio};
 
 use safetensors::{Dtype, tensor::TensorView};
@@ -38,6 +40,29 @@ fn compare_finds_the_exact_discrepancy_and_exits_by_the_verdict() {
     assert_contains(&run(&scratch, &format!("{COMPARE} --max-discrepancy 2.9")).expect_status(1).stdout, "fail: ");
     scratch.write("box.vnnlib", "(assert (= X_0 0.5))");
     run(&scratch, COMPARE).expect_status(2);
+}
+
+#[test]
+fn compare_audits_each_box_of_a_union_and_nothing_between_them() {
+    let scratch = linear_pair();
+    scratch.write("box.vnnlib", "(assert (= X_0 0)) (assert (or (<= 0 X_1 1) (< -4 X_1 -2)))");
+    let job = run(&scratch, &format!("{COMPARE} --json")).expect_status(0).json();
+    let witnessed = job["difference"]["witnessed"][0].as_array().unwrap();
+    assert!((witnessed[0].as_f64().unwrap() + 4.0).abs() < 1e-6 && (witnessed[1].as_f64().unwrap() - 1.0).abs() < 1e-6);
+    assert_eq!(job["witness"]["values"][0].as_f64().unwrap() as f32, (-4f32).next_up());
+    assert_eq!(job["original"], json!([-6.0]));
+    let shown = run(&scratch, &format!("{COMPARE} --max-discrepancy 2 --stop verdict")).expect_status(1).stdout;
+    assert_contains(&shown, "measured allowance");
+}
+
+#[test]
+fn a_table_with_a_column_too_few_or_too_many_is_blamed() {
+    let scratch = linear_pair();
+    for (rows, cause) in [("7,9\n", "a label and 1 value, but the models take 2"), ("0,7,9,9\n", "is an index")] {
+        scratch.write("a.csv", rows);
+        let line = "bounds original --layers layers.toml --images a.csv --radius 0";
+        assert_contains(&run(&scratch, line).expect_status(2).stderr, cause);
+    }
 }
 
 #[test]
@@ -80,12 +105,15 @@ fn bounds_gives_each_method_the_width_of_the_clipped_box() {
 #[test]
 fn check_shows_layers_accuracy_and_jobs() {
     let scratch = Scratch::with_demo_files();
-    scratch.write("a.toml", SMALL_CAMPAIGN.replace("name = \"qat\"", "name = \"q\\u001b[2J\""));
+    scratch.write("outputs.npy", include_bytes!("../../fixtures/images/demo_float_outputs.npy"));
+    let campaign = SMALL_CAMPAIGN.replace("[original]", "[original]\nrecorded = 'outputs.npy'");
+    scratch.write("a.toml", campaign.replace("name = \"qat\"", "name = \"q\\u001b[2J\""));
     let shown = run(&scratch, "check a.toml").expect_status(0).stdout;
     for part in ["conv1_1  conv 3×3 padding 1, relu", "80,394", "100%", "2 images × 1 region × 2 variants = 4 jobs"]
     {
         assert_contains(&shown, part);
     }
+    assert_eq!(shown.matches("its recorded outputs matched on").count(), 1, "{shown}");
     assert!(!shown.contains('\u{1b}') && !scratch.path("a").exists());
 }
 
@@ -116,7 +144,7 @@ fn a_draft_needs_no_edit_but_the_engine() {
 #[test]
 fn the_demo_succeeds_with_a_pass_and_a_fail_and_keeps_edited_files() {
     let scratch = Scratch::new();
-    let demo = include_str!("../../configs/demo.toml");
+    let demo = include_str!("../../../configs/demo.toml");
     let edited = demo.replace("[images]", "[images]\nsample = 2");
     let campaign = scratch.write("tour/configs/demo.toml", &edited);
     run(&scratch, "demo tour").expect_status(0);
