@@ -8,7 +8,7 @@ use super::{CampaignArgs, Status, output};
 use crate::{
     campaign::{Accuracy, Matched, Plan, Sample},
     graph::{Activation, Graph, Op, Window},
-    import::{Arithmetic, Model},
+    import::Model,
     numeric::device,
     present, text,
 };
@@ -125,10 +125,7 @@ fn print_models(out: &mut dyn Write, plan: &Plan, models: &[(&str, &Model)], sam
     for (index, (name, model)) in models.iter().enumerate() {
         rows.push(vec![
             name.to_string(),
-            match model.arithmetic {
-                Arithmetic::Narrow(precision) => precision.to_string(),
-                other => other.engine().map_or("real".into(), |engine| engine.to_string()),
-            },
+            model.arithmetic.engine().map_or("real".into(), |engine| engine.to_string()),
             present::file_size(model),
             text::count(model.parameters),
             text::percent(model.zeros as f64 / model.parameters.max(1) as f64),
@@ -147,9 +144,6 @@ fn print_readings(out: &mut dyn Write, models: &[(&str, &Model)], matches: &[Opt
     for ((name, model), matched) in models.iter().zip(matches) {
         rows.push(vec![name.to_string(), model.arithmetic.to_string()]);
         let mut note = |note: String| rows.push(vec![String::new(), note]);
-        if let layers @ [_, ..] = &model.float_layers()[..] {
-            note(format!("these layers stay float: {}", layers.join(", ")));
-        }
         if let &Some(Matched { images, largest_error, tolerance }) = matched {
             let (images, [error, tolerance]) =
                 (text::counted(images, "image"), [largest_error, tolerance].map(text::short));
