@@ -23,10 +23,11 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
 
+pub use status::Status;
+
 use self::{
     campaign_args::CampaignArgs,
     files::{bounds, compare, init},
-    status::Status,
 };
 use crate::{campaign, text};
 

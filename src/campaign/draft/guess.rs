@@ -25,8 +25,7 @@ impl Guess {
     /// Takes the likeliest reading that loads, before any image is tried.
     pub fn first(given: &ModelSpec, input: Shape) -> Result<Self> {
         let needs = import::needs(&given.file, given.key.as_deref())?;
-        let fits =
-            |engine: &Engine| needs.engines.contains(engine) || needs.engines.is_empty() && *engine == Engine::Float32;
+        let fits = |engine: &Engine| needs.engines.contains(engine);
         let spec = ModelSpec {
             engine: given.engine.filter(fits).or(needs.engines.first().copied()),
             activation_range: needs.activation_range.map(|likeliest| given.activation_range.unwrap_or(likeliest)),
