@@ -1,10 +1,12 @@
-//! The runtimes whose integer arithmetic a model can be given.
+//! The runtimes whose arithmetic a model can be given.
 
 use std::{borrow::Cow, fmt, str::FromStr};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
+
+use crate::graph::{Activation, Graph, Node, Op, Precision};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "&'static str")]
@@ -16,12 +18,22 @@ pub enum Engine {
     Qnnpack,
     OnnxruntimeAvx2,
     OnnxruntimeVnni,
+    /// LiteRT's reference kernels.
+    LitertReference,
+    /// LiteRT's own optimised kernels, with no delegate.
+    LitertBuiltin,
+    /// LiteRT as it runs by default.
+    LitertXnnpack,
+    /// A PT2E graph that ExecuTorch has lowered to XNNPACK.
+    Xnnpack,
     /// Quantizers round in `f32`, with real arithmetic between them.
     Simulated,
+    /// Weights that are stored in 16 bits are widened before the model runs.
+    Float32,
 }
 
 impl Engine {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 13] = [
         Self::FbgemmAvx2,
         Self::FbgemmVnni,
         Self::OnednnAvx2,
@@ -29,7 +41,12 @@ impl Engine {
         Self::Qnnpack,
         Self::OnnxruntimeAvx2,
         Self::OnnxruntimeVnni,
+        Self::LitertReference,
+        Self::LitertBuiltin,
+        Self::LitertXnnpack,
+        Self::Xnnpack,
         Self::Simulated,
+        Self::Float32,
     ];
 
     pub fn name(self) -> &'static str {
@@ -41,7 +58,12 @@ impl Engine {
             Self::Qnnpack => "qnnpack",
             Self::OnnxruntimeAvx2 => "onnxruntime-avx2",
             Self::OnnxruntimeVnni => "onnxruntime-vnni",
+            Self::LitertReference => "litert-reference",
+            Self::LitertBuiltin => "litert-builtin",
+            Self::LitertXnnpack => "litert-xnnpack",
+            Self::Xnnpack => "xnnpack",
             Self::Simulated => "simulated",
+            Self::Float32 => "float32",
         }
     }
 
@@ -81,8 +103,42 @@ impl FromStr for Engine {
     fn from_str(text: &str) -> Result<Self> {
         let name = text.trim().replace('_', "-");
         let found = Self::ALL.into_iter().find(|engine| engine.name().eq_ignore_ascii_case(&name));
-        found.with_context(|| format!("unknown engine {text:?}: the engines are {}", Self::list(&Self::ALL)))
+        match (found, advice(&name.to_ascii_lowercase())) {
+            (Some(engine), _) => Ok(engine),
+            (None, Some(advice)) => bail!("unknown engine {text:?}: {advice}"),
+            (None, None) => bail!("unknown engine {text:?}: the engines are {}", Self::list(&Self::ALL)),
+        }
     }
+}
+
+/// What to choose in place of a runtime's own name, which stands for more than one function.
+fn advice(name: &str) -> Option<String> {
+    let by_processor = |flag: &str, with: Engine, without: Engine| {
+        format!(
+            "what it computes depends on the processor. Where the model will run, try `grep -c {flag} /proc/cpuinfo`: \
+             choose {without} if that prints 0, and {with} if not. A list of both audits both"
+        )
+    };
+    Some(match name {
+        "x86" => format!(
+            "{}. With VNNI, PyTorch's x86 engine mixes fbgemm and onednn, so set `torch.backends.quantized.engine` to \
+             \"fbgemm\" there",
+            by_processor("avx512_vnni", Engine::FbgemmVnni, Engine::FbgemmAvx2)
+        ),
+        "fbgemm" => by_processor("avx512_vnni", Engine::FbgemmVnni, Engine::FbgemmAvx2),
+        "onednn" | "mkldnn" | "dnnl" => by_processor("vnni", Engine::OnednnVnni, Engine::OnednnAvx2),
+        "onnxruntime" | "onnx-runtime" | "onnx" | "ort" | "cpuexecutionprovider" => {
+            by_processor("vnni", Engine::OnnxruntimeVnni, Engine::OnnxruntimeAvx2)
+        }
+        "litert" | "tflite" | "tf-lite" | "tensorflow-lite" => "choose litert-xnnpack for an interpreter with default \
+            settings, litert-builtin for one without delegates, or litert-reference for the BUILTIN_REF kernels"
+            .into(),
+        "executorch" => "choose xnnpack for a model that ExecuTorch has lowered to that backend".into(),
+        "float16" | "fp16" | "half" | "bfloat16" | "bf16" => "a model runs in the type of its weights unless you \
+            choose float32, so leave `engine` out"
+            .into(),
+        _ => return None,
+    })
 }
 
 impl TryFrom<String> for Engine {
@@ -113,6 +169,10 @@ impl JsonSchema for Engine {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Arithmetic {
     Real,
+    /// As `Real`, for a model whose runtime rounds to this type of 16 bits.
+    Narrow(Precision),
+    /// As `Real`, for weights of 16 bits that run in `f32`.
+    Widened,
     /// Bit for bit what this runtime computes.
     Integer(Engine),
     /// As `Integer`, but some layers stay in floating point.
@@ -121,10 +181,22 @@ pub enum Arithmetic {
 }
 
 impl Arithmetic {
+    /// What a graph computes, given the engine that its reader used.
+    pub(super) fn of(graph: &Graph, engine: Option<Engine>) -> Self {
+        match engine {
+            None => narrow_precision(graph).map_or(Self::Real, Self::Narrow),
+            Some(Engine::Float32) => Self::Widened,
+            Some(Engine::Simulated) => Self::Simulated,
+            Some(engine) if graph.nodes().iter().any(rounds_floats) => Self::Mixed(engine),
+            Some(engine) => Self::Integer(engine),
+        }
+    }
+
     /// The engine that the function depends on.
     pub fn engine(self) -> Option<Engine> {
         match self {
-            Self::Real => None,
+            Self::Real | Self::Narrow(_) => None,
+            Self::Widened => Some(Engine::Float32),
             Self::Integer(engine) | Self::Mixed(engine) => Some(engine),
             Self::Simulated => Some(Engine::Simulated),
         }
@@ -135,9 +207,26 @@ impl fmt::Display for Arithmetic {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Real => f.write_str("real arithmetic on the stored weights"),
+            Self::Narrow(precision) => write!(f, "real arithmetic on the stored weights, which run in {precision}"),
+            Self::Widened => f.write_str("real arithmetic on the stored weights, which run in float32"),
             Self::Integer(engine) => write!(f, "bit for bit as {engine}"),
             Self::Mixed(engine) => write!(f, "integer layers bit for bit as {engine}, float layers in real arithmetic"),
             Self::Simulated => f.write_str("simulated: quantizers round in float32, with real arithmetic between"),
         }
     }
+}
+
+/// The type of 16 bits in which any layer runs.
+pub(super) fn narrow_precision(graph: &Graph) -> Option<Precision> {
+    let mut precisions = graph.nodes().iter().map(|node| node.precision);
+    precisions.find(|precision| matches!(precision, Precision::Float16 | Precision::Bfloat16))
+}
+
+/// Whether a runtime computes a node in floating point. The others work on codes, or only pick among values.
+pub(super) fn rounds_floats(node: &Node) -> bool {
+    let is_on_codes =
+        matches!(node.op, Op::Quantize(_) | Op::Dequantize(_) | Op::IntConv(_) | Op::IntPool(_) | Op::Table(_));
+    let picks =
+        matches!(node.op, Op::Input | Op::Gather { .. } | Op::MaxPool(_) | Op::Activation(Activation::Clip { .. }));
+    !is_on_codes && !picks
 }

@@ -61,6 +61,15 @@ pub struct Model {
     pub input_order: Vec<usize>,
 }
 
+impl Model {
+    /// The names of the layers that an integer model runs in floating point. Any other model has none.
+    pub fn float_layers(&self) -> Vec<&str> {
+        let is_mixed = matches!(self.arithmetic, Arithmetic::Mixed(_));
+        let nodes = self.graph.nodes().iter().filter(|node| is_mixed && engine::rounds_floats(node));
+        nodes.map(|node| node.name.as_str()).collect()
+    }
+}
+
 /// What a [`ModelSpec`] must add to a file.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Needs {
@@ -84,11 +93,12 @@ pub fn load(spec: &ModelSpec) -> Result<Model> {
         let network::Lowered { network, output, engine, softmax_stripped, input_order, settings, external_bytes } =
             lowered?;
         let (parameters, zeros) = network.counts();
-        let arithmetic = network.arithmetic(engine);
         let graph = network.finish(output)?;
+        let arithmetic = Arithmetic::of(&graph, engine);
         let input = graph.input_shape();
         let engine = engine.map_or("", Engine::name);
-        let meaning = format!("{engine}\n{}x{}x{}\n{settings}", input.channels, input.height, input.width);
+        let precision = engine::narrow_precision(&graph).map(|precision| precision.to_string()).unwrap_or_default();
+        let meaning = format!("{engine}{precision}\n{}x{}x{}\n{settings}", input.channels, input.height, input.width);
         Ok(Model {
             graph,
             sha256: hex::encode(hash),

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use anyhow::{Result, ensure};
 
-use super::{Arithmetic, Engine};
-use crate::graph::{Activation, Builder, Conv, Graph, IntConv, NodeId, Op, Quantizer, Shape, Window};
+use super::Engine;
+use crate::graph::{Activation, Builder, Conv, Graph, IntConv, NodeId, Op, Precision, Quantizer, Shape, Window};
 
 /// The most weights in a model.
 const MOST_PARAMETERS: usize = 1 << 29;
@@ -32,7 +32,6 @@ pub struct Network {
     names: Vec<String>,
     parameters: usize,
     zeros: usize,
-    has_real_layers: bool,
     numbered: HashMap<&'static str, usize>,
     dequantized: Vec<(NodeId, Quantizer, NodeId)>,
 }
@@ -44,7 +43,6 @@ impl Network {
             names: vec!["input".into()],
             parameters: 0,
             zeros: 0,
-            has_real_layers: false,
             numbered: HashMap::new(),
             dequantized: Vec::new(),
         })
@@ -59,13 +57,9 @@ impl Network {
         (self.parameters, self.zeros)
     }
 
-    pub fn arithmetic(&self, engine: Option<Engine>) -> Arithmetic {
-        match engine {
-            None => Arithmetic::Real,
-            Some(Engine::Simulated) => Arithmetic::Simulated,
-            Some(engine) if self.has_real_layers => Arithmetic::Mixed(engine),
-            Some(engine) => Arithmetic::Integer(engine),
-        }
+    /// See [`Builder::compute_in`].
+    pub fn compute_in(&mut self, precision: Precision) {
+        self.builder.compute_in(precision);
     }
 
     pub fn finish(self, output: NodeId) -> Result<Graph> {
@@ -74,10 +68,6 @@ impl Network {
 
     pub fn push(&mut self, name: &str, op: Op, inputs: &[NodeId]) -> Result<NodeId> {
         ensure!(self.names.len() < MOST_NODES, "the model has more than the limit of {MOST_NODES} layers");
-        self.has_real_layers |= match op {
-            Op::Activation(activation) => !matches!(activation, Activation::Clip { .. }),
-            _ => matches!(op, Op::Conv(_) | Op::Scale(_) | Op::AvgPool { .. } | Op::Add | Op::Softmax),
-        };
         let node = self.builder.push(name, op, inputs)?;
         self.names.push(name.into());
         Ok(node)

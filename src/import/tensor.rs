@@ -3,6 +3,8 @@
 use anyhow::{Context, Result, bail, ensure};
 use candle_core::{DType, Device};
 
+use crate::graph::Precision;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Element {
     F64,
@@ -25,6 +27,15 @@ impl Element {
             Self::F32 | Self::I32 => 4,
             Self::F16 | Self::BF16 | Self::I16 | Self::U16 => 2,
             Self::I8 | Self::U8 => 1,
+        }
+    }
+
+    /// The type in which a layer runs if its weights have this one.
+    pub fn precision(self) -> Precision {
+        match self {
+            Self::F16 => Precision::Float16,
+            Self::BF16 => Precision::Bfloat16,
+            _ => Precision::Float32,
         }
     }
 

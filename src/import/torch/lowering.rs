@@ -41,6 +41,7 @@ pub struct Lowering<'s> {
     pub quantizers: Quantizers<'s>,
     /// Given for a converted model.
     pub integer_engine: Option<Engine>,
+    is_widened: bool,
     wrapper: &'s str,
     /// The full prefix of the last layer that had weights.
     pub last_weighted: String,
@@ -54,8 +55,9 @@ impl<'s> Lowering<'s> {
         quantizers: Quantizers<'s>,
         engine: Option<Engine>,
     ) -> Self {
-        let integer_engine = engine.filter(|&engine| engine != Engine::Simulated);
-        Self { state, network, quantizers, integer_engine, wrapper, last_weighted: String::new() }
+        let integer_engine = engine.filter(|&engine| !matches!(engine, Engine::Simulated | Engine::Float32));
+        let is_widened = engine == Some(Engine::Float32);
+        Self { state, network, quantizers, integer_engine, is_widened, wrapper, last_weighted: String::new() }
     }
 
     /// `first` names the first layer with weights. Returns the node of the outputs.
@@ -63,6 +65,7 @@ impl<'s> Lowering<'s> {
         let mut signal =
             Signal { node: Builder::INPUT, codes: None, is_flat: false, is_channels_last: false, is_movable: true };
         let first = self.prefix(first);
+        self.compute_as(&first);
         let starts_in_float = self.state.peek(&first, "weight").is_some_and(|weight| weight.quantization.is_none());
         if self.integer_engine.is_none() || !starts_in_float {
             signal = self.observe(signal, Slot::Input, false).context("the model's input")?;
@@ -70,6 +73,13 @@ impl<'s> Lowering<'s> {
         signal = self.sequence(layers, signal)?;
         let output = self.reals(signal)?;
         Ok((self.network, output))
+    }
+
+    /// Marks the layers from here on as running in the type of this layer's weights.
+    pub fn compute_as(&mut self, layer: &str) {
+        if let Some((_, weight)) = self.state.weighted_layers().find(|&(name, _)| name == layer && !self.is_widened) {
+            self.network.compute_in(weight.element.precision());
+        }
     }
 
     /// The prefix of a listed layer's tensors.

@@ -23,7 +23,7 @@ use super::{
     layers::Word,
     network::{Lowered, Network},
 };
-use crate::graph::Shape;
+use crate::graph::{Precision, Shape};
 
 pub fn needs(file: &[u8], container: Container, key: Option<&str>) -> Result<Needs> {
     let state = checkpoint::read(file, container, key)?;
@@ -43,7 +43,11 @@ pub fn lower(file: &[u8], container: Container, spec: &ModelSpec) -> Result<Lowe
         .layers
         .as_ref()
         .context("a state dict holds no structure: give `layers`, which `auditor init` can draft")?;
-    let engine = (stage != Stage::Float).then(|| Engine::choose(spec.engine, &engines(&state, stage))).transpose()?;
+    let is_narrow = state.weighted_layers().any(|(_, weight)| weight.element.precision() != Precision::Float32);
+    let engine = match stage {
+        Stage::Float => spec.engine.filter(|&engine| is_narrow && engine == Engine::Float32),
+        _ => Some(Engine::choose(spec.engine, &engines(&state, stage))?),
+    };
     let range = match (stage, spec.activation_range) {
         (Stage::Prepared, None) => bail!(
             "a fake-quant checkpoint does not store the range of its codes: set `activation_range`, probably to {:?}",

@@ -58,6 +58,7 @@ impl Lowering<'_> {
             "the model changes between integers and floats before it, and the file does not say exactly where: \
              export the model to ONNX instead"
         );
+        self.compute_as(&prefix);
         self.last_weighted = prefix;
         let is_flat = matches!(layer, Layer::Linear { .. });
         let (node, codes) = match packed {

@@ -9,7 +9,7 @@ use std::{fs, path::PathBuf};
 use auditor::{
     eval::Trace,
     graph::Shape,
-    import::{self, Arithmetic, Engine, LayerList, Model, ModelSpec},
+    import::{self, Engine, LayerList, Model, ModelSpec},
 };
 use serde::Deserialize;
 
@@ -71,7 +71,7 @@ fn every_model_computes_what_its_runtime_does() {
     for run in Recorded::all() {
         let model = import::load(&run.spec()).unwrap();
         assert_eq!(model.arithmetic.engine(), run.engine);
-        let tolerance = if model.arithmetic == Arithmetic::Real { 1e-5 } else { 0.0 };
+        let tolerance = if run.engine.is_none() { 1e-5 } else { 0.0 };
         for (index, expected) in run.outputs.iter().enumerate() {
             let found = outputs(&model, &image(index));
             let agrees =

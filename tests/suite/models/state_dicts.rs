@@ -3,8 +3,8 @@
 use std::{collections::HashMap, fs};
 
 use auditor::{
-    graph::Shape,
-    import::{self, Engine, LayerList, ModelSpec},
+    graph::{Precision, Shape},
+    import::{self, Arithmetic, Engine, LayerList, ModelSpec},
 };
 use safetensors::{Dtype, tensor::TensorView};
 
@@ -79,6 +79,27 @@ fn weights_are_read_exactly_or_not_at_all() {
     let twins = safetensors(&scratch, &[("ema.fc.weight", &[1, 2], 1.0), ("net.fc.weight", &[1, 2], 2.0)]);
     assert_refused(&twins, "set `key` to one of `ema`, `net`");
     assert_eq!(outputs(&import::load(&ModelSpec { key: Some("net".into()), ..twins }).unwrap(), &[1.0, 1.0]), [4.0]);
+}
+
+#[test]
+fn a_half_precision_model_runs_in_its_own_type_unless_it_is_widened() {
+    let half = ModelSpec { key: Some("ema".into()), ..spec("two_models.pth", Some("mobile.toml")) };
+    let widened = import::load(&ModelSpec { engine: Some(Engine::Float32), ..half.clone() }).unwrap();
+    let half = import::load(&half).unwrap();
+    assert_eq!((half.arithmetic, widened.arithmetic), (Arithmetic::Narrow(Precision::Float16), Arithmetic::Widened));
+    assert!(half.graph.nodes().iter().all(|node| node.precision == Precision::Float16));
+    assert!(widened.graph.nodes().iter().all(|node| node.precision == Precision::Float32));
+    assert_ne!(half.digest, widened.digest);
+}
+
+#[test]
+fn the_name_of_a_runtime_leads_to_its_engines() {
+    for (name, engine) in
+        [("x86", "fbgemm-avx2"), ("FBGEMM", "fbgemm-vnni"), ("onednn", "onednn-avx2"), ("ort", "onnxruntime-vnni")]
+    {
+        let message = name.parse::<Engine>().unwrap_err().to_string();
+        assert!(message.contains(engine) && message.contains("/proc/cpuinfo"), "{message}");
+    }
 }
 
 #[test]
