@@ -8,38 +8,21 @@ mod layers;
 mod network;
 mod onnx;
 pub mod pickle;
+mod spec;
 mod tensor;
 mod torch;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result};
 use sha2::{Digest, Sha256};
 
 pub use engine::{Arithmetic, Engine};
 pub use layers::{Layer, LayerList, Padding, Pool, Word};
+pub use spec::{ModelSpec, Needs};
 
-use self::format::Format;
+use self::{format::Format, spec::LARGEST_FILE};
 use crate::graph::{Graph, Shape};
-
-/// The most bytes in a model file, and in its external data.
-const LARGEST_FILE: usize = 2 << 30;
-
-/// A model file, and all that it does not say about itself. What a file does not need is ignored.
-#[derive(Clone, Debug, Default)]
-pub struct ModelSpec {
-    pub file: PathBuf,
-    /// The structure of a state dict.
-    pub layers: Option<LayerList>,
-    pub engine: Option<Engine>,
-    /// Which of a checkpoint's state dicts to read. Dots separate nested keys.
-    pub key: Option<String>,
-    /// The lowest and highest activation code of a fake-quant checkpoint.
-    pub activation_range: Option<[i32; 2]>,
-    /// The images' shape, which becomes the graph's. A vector also fits a model that takes an image
-    /// of as many values, and the graph then has the model's own shape.
-    pub input: Option<Shape>,
-}
 
 #[derive(Debug)]
 pub struct Model {
@@ -68,18 +51,6 @@ impl Model {
         let nodes = self.graph.nodes().iter().filter(|node| is_mixed && engine::rounds_floats(node));
         nodes.map(|node| node.name.as_str()).collect()
     }
-}
-
-/// What a [`ModelSpec`] must add to a file.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Needs {
-    pub layers: bool,
-    /// The engines that can run it, likeliest first. Empty if its activations are not quantized.
-    pub engines: Vec<Engine>,
-    /// The likeliest range, if one is needed.
-    pub activation_range: Option<[i32; 2]>,
-    /// The input's shape, where the file states it.
-    pub input: Option<Shape>,
 }
 
 /// Errors name the file.

@@ -7,9 +7,8 @@
 use std::{cmp::Reverse, collections::HashMap};
 
 use super::{
-    square,
+    shapes::{square, window},
     state::{StateDict, join, last_part, parent, weight_owner},
-    weighted::window,
 };
 use crate::{
     graph::{Shape, Window},

@@ -9,7 +9,8 @@ use super::{
 use crate::{
     graph::{Activation, Builder, IntPool, NodeId, Op, PoolRule, Quantizer, Rounding, Shape, Window},
     import::{
-        Engine, kernels,
+        engine::Engine,
+        kernels,
         layers::{Layer, Pool, Word},
         network::{Network, adaptive_window},
     },

@@ -4,6 +4,7 @@ mod checkpoint;
 mod guess;
 mod lowering;
 mod quantizers;
+mod shapes;
 mod state;
 mod storage;
 mod weighted;
@@ -15,13 +16,15 @@ use anyhow::{Context, Result, bail, ensure};
 use self::{
     lowering::Lowering,
     quantizers::{Quantizers, Stage, likely_range, visit},
+    shapes::input_shape,
     state::{StateDict, join, some_of},
 };
 use super::{
-    Engine, Layer, LayerList, ModelSpec, Needs,
+    engine::Engine,
     format::Container,
-    layers::Word,
+    layers::{Layer, LayerList, Word},
     network::{Lowered, Network},
+    spec::{ModelSpec, Needs},
 };
 use crate::graph::{Precision, Shape};
 
@@ -101,26 +104,4 @@ fn first_layer<'s, 'l>(state: &'s StateDict, layers: &'l [Layer]) -> Result<(&'s
     let best: Vec<_> = prefixes.into_iter().filter(|prefix| found(prefix) == most).collect();
     ensure!(best.len() == 1 || best[0].is_empty(), "it holds several models: set `key` to one of {}", some_of(&best));
     Ok((best[0], first))
-}
-
-/// A vector becomes a square image if the model starts with a convolution.
-fn input_shape(state: &StateDict, given: Option<Shape>, layers: &[Layer], first: &str) -> Result<Shape> {
-    let weight = state.weighted_layers().find(|&(layer, _)| layer == first).map(|(_, weight)| &weight.shape[..]);
-    match (given, weight) {
-        (Some(given), Some(&[_, channels, _, _]))
-            if given.pixels() == 1 && !matches!(layers[0], Layer::Conv { groups: 2.., .. }) =>
-        {
-            square(given, channels)
-        }
-        (Some(given), _) => Ok(given),
-        (None, Some(&[_, inputs])) => Ok(Shape::vector(inputs)),
-        (None, _) => bail!("a state dict does not give the size of its input"),
-    }
-}
-
-fn square(vector: Shape, channels: usize) -> Result<Shape> {
-    let side = (vector.len() / channels.max(1)).isqrt();
-    let square = Shape::new(channels, side, side);
-    ensure!(square.len() == vector.len(), "{vector} inputs do not make a square image of {channels} channels");
-    Ok(square)
 }

@@ -5,12 +5,14 @@ use anyhow::{Context, Result, bail, ensure};
 use super::{
     lowering::{Lowering, Signal, rectified, take_relu},
     quantizers::Slot,
+    shapes::window,
     state::{Quantization, Tensor, join, some_of},
 };
 use crate::{
-    graph::{Conv, Filter, Op, Quantizer, Rounding, Scale, Shape, Window},
+    graph::{Conv, Filter, Op, Quantizer, Rounding, Scale},
     import::{
-        Engine, kernels,
+        engine::Engine,
+        kernels,
         layers::{Layer, Padding},
         tensor::Element,
     },
@@ -238,35 +240,5 @@ impl Lowering<'_> {
             }
         }
         Ok(())
-    }
-}
-
-/// The window and the groups of a layer whose weights have this shape.
-pub fn window(layer: &Layer, shape: &[usize], input: Shape) -> Result<(Window, usize)> {
-    match (layer, shape) {
-        (&Layer::Conv { stride, padding, dilation, groups, .. }, &[_, depth, rows, columns]) => {
-            ensure!(
-                depth.checked_mul(groups) == Some(input.channels),
-                "its weights have the shape {shape:?}, which with groups = {groups} does not fit {} channels",
-                input.channels
-            );
-            let window = Window { stride, dilation, ..Window::sliding([rows, columns]) };
-            let overhang = [0, 1].map(|axis| window.kernel[axis].saturating_sub(1).saturating_mul(dilation[axis]));
-            let (pad_before, pad_after) = match padding {
-                Padding::Each(each) => (each, each),
-                Padding::Same => (overhang.map(|total| total / 2), overhang.map(|total| total.div_ceil(2))),
-            };
-            Ok((Window { pad_before, pad_after, ..window }, groups))
-        }
-        (Layer::Linear { .. }, &[_, inputs]) => {
-            ensure!(
-                inputs == input.len(),
-                "its weights have the shape {shape:?}, so it takes {inputs} values and not {}: check the images' size, \
-                 and the padding, strides and pools before it",
-                input.len()
-            );
-            Ok((Window::covering(input), 1))
-        }
-        _ => bail!("its weights have the shape {shape:?}: a convolution's have four axes and a linear layer's two"),
     }
 }
