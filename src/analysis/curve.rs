@@ -31,7 +31,8 @@ impl FactorCurve {
     pub fn holds(&self, require: &Requirement, allowance: f64) -> Option<Interval> {
         let passes = |segment: &&Segment| {
             let Segment { witnessed, proved, same_class, .. } = **segment;
-            Evidence { witnessed, proved, allowance, same_class, is_closed: proved.is_finite() }.verdict(require)
+            Evidence { witnessed, witness_error: 0.0, proved, allowance, same_class, is_closed: proved.is_finite() }
+                .verdict(require)
                 == Verdict::Pass
         };
         let home =

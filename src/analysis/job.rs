@@ -283,6 +283,7 @@ impl<'j, 'a> Job<'j, 'a> {
             proved,
             witness: self.witness(&self.replayed.0),
             witnessed_discrepancy: self.replayed.1,
+            witness_error: 0.0,
             allowance: 0.0,
             curve: None,
             sampled: None,

@@ -3,7 +3,10 @@
 use serde::{Deserialize, Serialize};
 
 use super::{FactorCurve, LayerSets, Requirement};
-use crate::numeric::{Interval, rounding::add_up};
+use crate::numeric::{
+    Interval,
+    rounding::{add_down, add_up},
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -20,6 +23,8 @@ pub enum Verdict {
 pub struct Evidence {
     /// The discrepancy at the witness.
     pub witnessed: f64,
+    /// See [`Outcome::witness_error`].
+    pub witness_error: f64,
     /// The bound on the discrepancy.
     pub proved: f64,
     /// See [`Outcome::allowance`].
@@ -39,7 +44,9 @@ impl Evidence {
             // With nothing required, the answer is the range itself, so it must be a tight one.
             None => with_allowance.is_finite() && (require.same_class || self.is_closed),
         };
-        if require.max_discrepancy.is_some_and(|limit| self.witnessed > limit) || classes_agree == Some(false) {
+        if require.max_discrepancy.is_some_and(|limit| add_down(self.witnessed, -self.witness_error) > limit)
+            || classes_agree == Some(false)
+        {
             Verdict::Fail
         } else if is_bounded && classes_agree == Some(true) {
             Verdict::Pass
@@ -141,8 +148,11 @@ pub struct Outcome {
     /// Differences that real inputs attain. It lies inside `proved`.
     pub witnessed: Vec<Interval>,
     pub witness: Witness,
-    /// The discrepancy at the witness, less the error of evaluating it.
+    /// The discrepancy at the witness, less the error of evaluating it where that is small.
     pub witnessed_discrepancy: f64,
+    /// The bound on that error where it is too large to take off, and otherwise 0. The witness
+    /// fails a job only if it passes the threshold by more.
+    pub witness_error: f64,
     /// How far the runtimes' own rounding of float layers may move a difference. It is measured, not
     /// proved: 0 where every layer is bit-true, and infinite where a layer may overflow.
     pub allowance: f64,
@@ -183,6 +193,7 @@ impl Outcome {
     pub fn evidence(&self) -> Evidence {
         Evidence {
             witnessed: self.witnessed_discrepancy,
+            witness_error: self.witness_error,
             proved: self.proved_discrepancy(),
             allowance: self.allowance,
             same_class: self.agreement.known(),
@@ -204,8 +215,12 @@ impl Outcome {
             self.proved[class] = proved;
             self.witnessed[class] = Interval::new(proved.nearest(witnessed.low), proved.nearest(witnessed.high));
         }
-        if other.witnessed_discrepancy > self.witnessed_discrepancy {
-            (self.witness, self.witnessed_discrepancy) = (other.witness.clone(), other.witnessed_discrepancy);
+        let strength = |outcome: &Self| {
+            ((outcome.witnessed_discrepancy - outcome.witness_error).max(0.0), outcome.witnessed_discrepancy)
+        };
+        if strength(other) > strength(self) {
+            self.witness = other.witness.clone();
+            (self.witnessed_discrepancy, self.witness_error) = (other.witnessed_discrepancy, other.witness_error);
         }
         if self.agreement == Agreement::Unknown {
             self.agreement = other.agreement.clone();
