@@ -30,9 +30,18 @@ impl Args {
         let (added, improved) = (text::count(merged.added), text::count(merged.improved));
         let databases = text::counted(shards.len(), "database");
         writeln!(out, "Merged {databases} into {target}. Results added: {added}, improved: {improved}.")?;
+        let or_damaged = if merged.damage.is_empty() { "" } else { ", or damaged" };
+        for notice in merged.damage.into_iter().chain(merged.snapshot.notices()) {
+            writeln!(out, "{}", text::printable(&notice))?;
+        }
         let missing = merged.snapshot.records.iter().filter(|record| record.is_none()).count();
         if missing > 0 {
-            writeln!(out, "No result yet for {}: a shard is missing or unfinished.", text::counted(missing, "job"))?;
+            writeln!(
+                out,
+                "No result yet for {}: a shard is missing or unfinished{}.",
+                text::counted(missing, "job"),
+                or_damaged
+            )?;
         }
         Ok(Status::Success)
     }

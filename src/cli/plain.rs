@@ -10,7 +10,7 @@ use bytesize::ByteSize;
 use unicode_width::UnicodeWidthStr;
 
 use crate::{
-    present::{self, word},
+    present::{self, Standing, word},
     runner::{Counts, Ending, Event, Tally},
     store::{Live, Phase, Record, Snapshot},
     text,
@@ -74,18 +74,12 @@ impl Plain {
         if *count > JOBS_SHOWN {
             return None;
         }
-        let (listing, place) = (&self.snapshot.listing, self.snapshot.listing.job(job));
-        let (variant, region) = (&listing.variants[place.variant].label, &listing.regions[place.region]);
-        let finding = record.error.clone().or(record.summary.map(|summary| {
-            let (low, high) = (text::at_least(summary.witnessed), text::at_most(summary.proved));
-            let classes = if summary.same_class == Some(false) { ", classes can differ" } else { "" };
-            format!("witnessed {low}, proved {high}{classes}")
-        }))?;
+        let finding = record.error.clone().unwrap_or_else(|| present::findings(record));
         let more = if *count == JOBS_SHOWN { " (the next are only counted)" } else { "" };
         Some(text::printable(&format!(
-            "{:<9} {variant}, image {}, {region}: {finding}{more}",
+            "{:<9} {}: {finding}{more}",
             word(Some(verdict)),
-            place.image
+            self.snapshot.listing.title(job)
         )))
     }
 
@@ -138,18 +132,18 @@ pub fn variant_lines(snapshot: &Snapshot) -> Vec<String> {
     let listing = &snapshot.listing;
     let labels: Vec<String> = listing.variants.iter().map(|variant| text::printable(&variant.label)).collect();
     let width = labels.iter().map(|label| label.width()).max().unwrap_or(0);
-    let mut worst: Vec<Option<(f64, f64)>> = vec![None; labels.len()];
-    for (job, record) in listing.jobs.iter().zip(&snapshot.records) {
-        if let Some(summary) = record.as_ref().and_then(|record| record.summary) {
-            let (witnessed, proved) = worst[job.variant].unwrap_or_default();
-            worst[job.variant] = Some((witnessed.max(summary.witnessed), proved.max(summary.proved)));
-        }
-    }
-    let line = |((label, tally), worst): ((&String, Tally), Option<(f64, f64)>)| {
-        let (padding, verdict) = (" ".repeat(width - label.width()), word(Some(tally.verdict())));
-        let worst = worst
-            .map(|(low, high)| format!("; worst witnessed {}, proved {}", text::at_least(low), text::at_most(high)));
-        format!("{label}{padding}  {verdict:<9}  {}{}", present::counts(tally.jobs), worst.unwrap_or_default())
+    let line = |(label, standing): (&String, Standing)| {
+        let (padding, verdict) = (" ".repeat(width - label.width()), word(Some(standing.tally.verdict())));
+        let worst = (standing.measured > 0).then(|| {
+            let [on_image, witnessed] = [standing.worst_on_image, standing.worst_witnessed].map(text::at_least);
+            let [proved, allowance] = [standing.worst_proved, standing.worst_allowance].map(text::at_most);
+            let doubt = if standing.doubtful > 0 { " (some evaluation errors could not be bounded)" } else { "" };
+            format!(
+                "; worst witnessed {witnessed}{doubt}, proved {proved}, measured allowance {allowance}, image alone \
+                 {on_image}"
+            )
+        });
+        format!("{label}{padding}  {verdict:<9}  {}{}", present::counts(standing.tally.jobs), worst.unwrap_or_default())
     };
-    labels.iter().zip(Tally::of_variants(snapshot)).zip(worst).map(line).collect()
+    labels.iter().zip(Standing::of_variants(snapshot)).map(line).collect()
 }

@@ -11,9 +11,13 @@ use super::{CampaignArgs, Status};
 use crate::{
     campaign::Plan,
     report::{Changes, csv, json, junit, markdown::Report},
+    runner,
     store::{Reader, Snapshot},
     text,
 };
+
+/// The stack of a main thread, whose work the pool takes over.
+const MAIN_STACK: usize = 8 << 20;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -40,16 +44,20 @@ enum Format {
     Junit,
 }
 
-/// Loads a campaign, and has `work` read its database.
+/// Loads a campaign, and has `work` read its database, on no more threads than its `memory` has room for.
 pub(super) fn with_results(
     campaign: &CampaignArgs,
-    work: impl AsyncFnOnce(&Plan, &mut Reader) -> Result<()>,
+    work: impl AsyncFnOnce(&Plan, &mut Reader) -> Result<()> + Send,
 ) -> Result<Status> {
     let plan = Plan::load(campaign.read()?)?;
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let mut reader = Reader::of(&plan).await?;
-        let worked = work(&plan, &mut reader).await;
-        worked.and(reader.close().await).map(|()| Status::Success)
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(runner::threads_within_memory(&plan));
+    pool.stack_size(MAIN_STACK).build()?.install(|| {
+        runtime.block_on(async {
+            let mut reader = Reader::of(&plan).await?;
+            let worked = work(&plan, &mut reader).await;
+            worked.and(reader.close().await).map(|()| Status::Success)
+        })
     })
 }
 
@@ -58,9 +66,9 @@ impl Args {
         ensure!(self.against.is_none() || self.format == Format::Markdown, "--against needs the Markdown format");
         with_results(&self.campaign, async |plan, reader| match self.format {
             Format::Markdown => self.markdown(plan, reader, out).await,
-            Format::Json => json::write(plan, reader, out).await,
-            Format::Csv => csv::write(plan, &snapshot_with_warning(reader).await?, out),
-            Format::Junit => junit::write(plan, &snapshot_with_warning(reader).await?, out),
+            Format::Json => json::write(plan, &snapshot_with_warnings(reader).await?, reader, out).await,
+            Format::Csv => csv::write(plan, &snapshot_with_warnings(reader).await?, out),
+            Format::Junit => junit::write(plan, &snapshot_with_warnings(reader).await?, out),
         })
     }
 
@@ -83,10 +91,10 @@ impl Args {
 }
 
 /// Says on standard error if stored results were left out.
-pub(super) async fn snapshot_with_warning(reader: &mut Reader) -> Result<Snapshot> {
+pub(super) async fn snapshot_with_warnings(reader: &mut Reader) -> Result<Snapshot> {
     let snapshot = reader.snapshot().await?;
-    if let Some(notice) = snapshot.stale_notice() {
-        writeln!(io::stderr(), "warning: {notice}").ok();
+    for notice in snapshot.notices() {
+        writeln!(io::stderr(), "warning: {}", text::printable(&notice)).ok();
     }
     Ok(snapshot)
 }

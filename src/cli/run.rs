@@ -53,8 +53,8 @@ impl Args {
         runtime.block_on(async { runner::stop_on_signals(&control) })?;
 
         let campaign = self.campaign.read()?;
-        let shard =
-            self.shard.map_or_else(|| Shard::of_slurm_array(|name| env::var(name).ok()), |shard| Ok(Some(shard)))?;
+        let of_array = || Shard::of_slurm_array(|name| env::var(name).ok(), &campaign.output);
+        let shard = self.shard.map_or_else(of_array, |shard| Ok(Some(shard)))?;
         let device = device::select(self.device, campaign.search.memory)?;
         let cores = || thread::available_parallelism().map_or(1, usize::from);
         let threads = self.threads.map_or_else(cores, |threads| threads.get().into());

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::{
     CampaignArgs, Status, output,
-    report::{snapshot_with_warning, with_results},
+    report::{snapshot_with_warnings, with_results},
 };
 use crate::{
     analysis::Outcome,
@@ -39,7 +39,7 @@ pub struct Args {
 impl Args {
     pub fn run(self, out: &mut (dyn Write + Send)) -> Result<Status> {
         with_results(&self.campaign, async |plan, reader| {
-            let snapshot = snapshot_with_warning(reader).await?;
+            let snapshot = snapshot_with_warnings(reader).await?;
             let job = self.choose(plan, &snapshot)?;
             let (case, outcome) = (Case::new(plan, &snapshot, job), reader.outcome(job).await?);
             let record = case.record.with_context(|| format!("the job has not run yet: {}", case.title()))?;

@@ -4,7 +4,10 @@ use std::io::Write;
 
 use anyhow::{Result, bail};
 
-use super::{CampaignArgs, Status, plain, report::with_results};
+use super::{
+    CampaignArgs, Status, plain,
+    report::{snapshot_with_warnings, with_results},
+};
 use crate::{
     campaign::Plan,
     runner::{self, Control, Ending},
@@ -26,7 +29,7 @@ impl Args {
                 status = watch(plan, reader).await?;
                 return Ok(());
             }
-            let lines = plain::variant_lines(&reader.snapshot().await?);
+            let lines = plain::variant_lines(&snapshot_with_warnings(reader).await?);
             Ok(lines.iter().try_for_each(|line| writeln!(out, "{line}"))?)
         })?;
         Ok(status)

@@ -2,7 +2,9 @@
 
 use anyhow::Result;
 
-use super::{Advice, channel_name, movement, proved_range, stop, threshold, unchecked_bound, witnessed_range};
+use super::{
+    Advice, channel_name, discrepancy, movement, proved_range, stop, threshold, unchecked_bound, witnessed_range,
+};
 use crate::{
     analysis::{Agreement, LayerSets, Outcome, Verdict, Witness, explain::Explanation},
     campaign::{Extent, Job, Patch, Plan, Variant},
@@ -53,12 +55,17 @@ impl<'a> Case<'a> {
     }
 
     pub fn advice(&self) -> Option<Advice> {
-        Advice::on(self.record?, &self.variant().require)
+        Advice::on(self.record?, &self.variant().require, self.patch().free_values())
     }
 
-    /// The witnessed and the proved discrepancy, each rounded so that it stays true.
-    pub fn bounds(&self) -> [String; 2] {
-        let bounds = |summary: &Summary| [text::at_least(summary.witnessed), text::at_most(summary.proved)];
+    /// The discrepancy on the image alone, the witnessed and the proved one, and the allowance. The
+    /// last three are rounded so that they stay true.
+    pub fn bounds(&self) -> [String; 4] {
+        let bounds = |&Summary { on_image, witnessed, proved, allowance, witness_error, .. }: &Summary| {
+            let doubt = if witness_error > 0.0 { "≈" } else { "" };
+            let [on_image, witnessed] = [on_image, witnessed].map(|seen| format!("{doubt}{}", text::at_least(seen)));
+            [on_image, witnessed, text::at_most(proved), text::at_most(allowance)]
+        };
         self.summary().map(bounds).unwrap_or_default()
     }
 
@@ -79,11 +86,14 @@ impl<'a> Case<'a> {
 
     /// Why the job does not pass, in a line. Empty if it does, or has not run.
     pub fn problem(&self) -> String {
-        let (require, [witnessed, _]) = (self.variant().require, self.bounds());
+        let require = self.variant().require;
         match (self.error(), self.advice(), self.summary()) {
             (Some(error), ..) => error.into(),
             (_, Some(advice), _) => format!("{}. To decide it, {}", advice.cause, advice.remedy),
-            (.., Some(summary)) if require.max_discrepancy.is_some_and(|limit| summary.witnessed > limit) => {
+            (.., Some(summary))
+                if require.max_discrepancy.is_some_and(|limit| summary.witnessed_less_error() > limit) =>
+            {
+                let witnessed = text::at_least(summary.witnessed);
                 format!("a discrepancy of {witnessed} exceeds the threshold of {}", threshold(require.max_discrepancy))
             }
             _ if self.verdict() == Some(Verdict::Fail) => "the models give different classes".into(),
@@ -95,8 +105,9 @@ impl<'a> Case<'a> {
     pub fn facts(&self, outcome: Option<&Outcome>) -> Vec<(&'static str, String)> {
         let mut facts = Vec::from_iter(self.error().map(|error| ("Error", error.into())));
         let (Some(record), Some(summary)) = (self.record, self.summary()) else { return facts };
-        let ([witnessed, proved], limit) = (self.bounds(), threshold(self.variant().require.max_discrepancy));
-        facts.push(("Discrepancy", format!("{witnessed} witnessed, {proved} proved, threshold {limit}")));
+        let limit = threshold(self.variant().require.max_discrepancy);
+        facts.push(("Discrepancy", format!("{}, threshold {limit}", discrepancy(summary))));
+        facts.push(("Image alone", format!("a discrepancy of {}", text::at_least(summary.on_image))));
         facts.push(("Stopped", stop(summary, record.finished)));
         facts.extend(self.advice().map(|advice| (Self::ADVICE, advice.remedy.into())));
         let Some(outcome) = outcome else { return facts };
@@ -111,7 +122,10 @@ impl<'a> Case<'a> {
     fn agreement(&self, summary: &Summary, agreement: &Agreement) -> String {
         let name = |class| self.plan.class_name(class);
         match agreement {
-            Agreement::Proved => "the models agree on the whole region".into(),
+            Agreement::Proved => match self.variant().require.margin {
+                0.0 => "the models agree on the whole region".into(),
+                margin => format!("the models agree wherever the original's top logit leads by {margin}"),
+            },
             Agreement::Unknown if summary.original_class == summary.variant_class => {
                 format!("both say {} on the image itself", name(summary.original_class))
             }

@@ -12,7 +12,7 @@ use bytesize::ByteSize;
 pub use advice::{Advice, stop};
 pub use case::{Case, busiest_layers, widest_classes};
 pub use cause::causes;
-pub use standing::{Standing, worst_jobs};
+pub use standing::{ImageStanding, Standing, worst_jobs};
 
 use crate::{
     analysis::{Outputs, Verdict},
@@ -21,6 +21,7 @@ use crate::{
     import::Model,
     numeric::Interval,
     runner::Counts,
+    store::{Record, Summary},
     text,
 };
 
@@ -44,6 +45,20 @@ pub fn counts(mut counts: Counts) -> String {
         VERDICTS.map(|verdict| (*counts.of(verdict), word(verdict))).into_iter().filter(|&(count, _)| count > 0);
     let parts: Vec<_> = parts.map(|(count, word)| format!("{} {word}", text::count(count))).collect();
     if parts.is_empty() { "no jobs".into() } else { parts.join(", ") }
+}
+
+/// Such as `0.3 witnessed, 0.4 proved, measured allowance 2e-6`, each rounded so that it stays true.
+pub fn discrepancy(summary: &Summary) -> String {
+    let doubt = if summary.witness_error > 0.0 { " (its evaluation error could not be bounded)" } else { "" };
+    let [proved, allowance] = [summary.proved, summary.allowance].map(text::at_most);
+    format!("{} witnessed{doubt}, {proved} proved, measured allowance {allowance}", text::at_least(summary.witnessed))
+}
+
+/// All that a record's ranges say, in a line. Empty if it has none.
+pub fn findings(record: &Record) -> String {
+    let Some(summary) = &record.summary else { return String::new() };
+    let classes = if summary.same_class == Some(false) { ", classes can differ" } else { "" };
+    format!("{}, image alone {}{classes}", discrepancy(summary), text::at_least(summary.on_image))
 }
 
 pub fn threshold(limit: Option<f64>) -> String {
@@ -70,10 +85,15 @@ pub fn file_size(model: &Model) -> String {
 /// What a variant must meet, such as `logits within 1.5, on every image`.
 pub fn requirement(Variant { require, share, .. }: &Variant) -> String {
     let outputs = if require.outputs == Outputs::Logits { "logits" } else { "probabilities" };
-    let limit = require.max_discrepancy.map_or("with any proved bound".into(), |limit| format!("within {limit}"));
-    let class = if require.same_class { " and the same class" } else { "" };
+    let within = require.max_discrepancy.map(|limit| format!("{outputs} within {limit}"));
+    let class = require.same_class.then(|| match require.margin {
+        0.0 => "the same class".into(),
+        margin => format!("the same class wherever the original's top logit leads by {margin}"),
+    });
+    let parts: Vec<_> = within.into_iter().chain(class).collect();
+    let required = if parts.is_empty() { format!("{outputs} closed to the tolerance") } else { parts.join(" and ") };
     let images = share.map_or("every image".into(), |share| format!("{}% of the images", (100.0 * share) as f32));
-    format!("{outputs} {limit}{class}, on {images}")
+    format!("{required}, on {images}")
 }
 
 pub fn channel_name(channel: usize, shape: Shape) -> String {

@@ -1,6 +1,10 @@
 //! How each variant stands, and which jobs are the worst.
 
-use crate::{analysis::Verdict, runner::Tally, store::Snapshot};
+use crate::{
+    analysis::Verdict,
+    runner::{Tally, graver},
+    store::Snapshot,
+};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Standing {
@@ -9,6 +13,11 @@ pub struct Standing {
     pub measured: usize,
     pub worst_witnessed: f64,
     pub worst_proved: f64,
+    pub worst_allowance: f64,
+    /// The largest discrepancy on an image alone.
+    pub worst_on_image: f64,
+    /// Jobs whose witnessed discrepancy has an evaluation error with no useful bound.
+    pub doubtful: usize,
     /// Jobs with an input on which the models give different classes.
     pub class_changes: usize,
     /// Jobs with neither such an input nor a proof that there is none.
@@ -26,8 +35,54 @@ impl Standing {
             standing.measured += 1;
             standing.worst_witnessed = standing.worst_witnessed.max(summary.witnessed);
             standing.worst_proved = standing.worst_proved.max(summary.proved);
+            standing.worst_allowance = standing.worst_allowance.max(summary.allowance);
+            standing.worst_on_image = standing.worst_on_image.max(summary.on_image);
+            standing.doubtful += usize::from(summary.witness_error > 0.0);
             standing.class_changes += usize::from(summary.same_class == Some(false));
             standing.class_unknown += usize::from(summary.same_class.is_none());
+        }
+        standings
+    }
+}
+
+/// One variant on one image, over all regions.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct ImageStanding {
+    pub verdict: Option<Verdict>,
+    /// The largest witnessed discrepancy. Absent if no job has ranges.
+    pub witnessed: Option<f64>,
+    /// The lowest threshold that all its jobs meet. Absent until each has a result.
+    pub threshold_met: Option<f64>,
+}
+
+impl ImageStanding {
+    /// For each variant, one for each image.
+    pub fn of_variants(snapshot: &Snapshot) -> Vec<Vec<Self>> {
+        let listing = &snapshot.listing;
+        let (mut standings, mut last_image) = (vec![Vec::new(); listing.variants.len()], None);
+        for (number, job) in listing.jobs.iter().enumerate() {
+            if last_image != Some(job.image) {
+                last_image = Some(job.image);
+                let untried = Self { verdict: Some(Verdict::Pass), witnessed: None, threshold_met: Some(0.0) };
+                standings.iter_mut().for_each(|images| images.push(untried));
+            }
+            let (Some(standing), record) = (standings[job.variant].last_mut(), &snapshot.records[number]) else {
+                continue;
+            };
+            let summary = record.as_ref().and_then(|record| record.summary.as_ref());
+            let met = record.as_ref().map(|record| match (&record.error, summary) {
+                (None, Some(summary)) => summary.proved_with_allowance(),
+                _ => f64::INFINITY,
+            });
+            *standing = Self {
+                verdict: graver(standing.verdict, snapshot.verdict(number)),
+                witnessed: summary
+                    .map(|summary| summary.witnessed)
+                    .into_iter()
+                    .chain(standing.witnessed)
+                    .reduce(f64::max),
+                threshold_met: standing.threshold_met.zip(met).map(|(so_far, met)| so_far.max(met)),
+            };
         }
         standings
     }

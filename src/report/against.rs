@@ -41,11 +41,14 @@ struct JobChange {
     distance: f64,
 }
 
-/// By verdict, or else by discrepancy where the two ranges are disjoint.
-fn improvement(before: (Verdict, Summary), now: (Verdict, Summary), same_outputs: bool) -> Ordering {
+fn by_verdict(before: Verdict, now: Verdict) -> Ordering {
     let merit = |verdict| [Verdict::Undecided, Verdict::Pass].iter().position(|&known| known == verdict);
-    let by_range = (now.1.proved < before.1.witnessed).cmp(&(now.1.witnessed > before.1.proved));
-    merit(now.0).cmp(&merit(before.0)).then(if same_outputs { by_range } else { Ordering::Equal })
+    merit(now).cmp(&merit(before))
+}
+
+/// Equal unless the two ranges of the discrepancy are disjoint.
+fn by_range(before: &Summary, now: &Summary) -> Ordering {
+    (now.proved < before.witnessed_less_error()).cmp(&(now.witnessed_less_error() > before.proved))
 }
 
 fn identity(listing: &Listing, number: usize) -> (&str, usize, &str) {
@@ -78,11 +81,12 @@ impl Changes {
             let distance = (new.1.witnessed - old.1.witnessed).abs();
             let change = JobChange { job, before: old, is_new_verdict: old.0 != new.0, distance };
             let variant = &mut variants[now.listing.jobs[job].variant];
-            match improvement(
-                old,
-                new,
-                before.listing.requirement(twin).outputs == now.listing.requirement(job).outputs,
-            ) {
+            // An outdated result has ranges to compare, but no verdict of its own.
+            let has_verdict = before.records[twin].as_ref().is_some_and(|record| !record.outdated);
+            let same_outputs = before.listing.requirement(twin).outputs == now.listing.requirement(job).outputs;
+            let orders =
+                [has_verdict.then(|| by_verdict(old.0, new.0)), same_outputs.then(|| by_range(&old.1, &new.1))];
+            match orders.into_iter().flatten().fold(Ordering::Equal, Ordering::then) {
                 Ordering::Equal => variant.same += 1,
                 Ordering::Greater => {
                     variant.better += 1;
@@ -127,18 +131,22 @@ impl Changes {
         for (heading, changes) in [("Worse", &self.worse), ("Better", &self.better)] {
             let row = |&JobChange { job, before: (verdict, summary), .. }: &JobChange| {
                 let case = Case::new(plan, now, job);
-                let [witnessed, proved] = case.bounds();
+                let [_, witnessed, proved, allowance] = case.bounds();
                 [
                     markdown(&case.title()),
                     format!("{} → {}", present::word(Some(verdict)), present::word(case.verdict())),
                     format!("{} → {witnessed}", text::at_least(summary.witnessed)),
                     format!("{} → {proved}", text::at_most(summary.proved)),
+                    format!("{} → {allowance}", text::at_most(summary.allowance)),
                 ]
             };
             if !changes.is_empty() {
                 let rest = if changes.len() > JOBS_SHOWN { ", of which these changed most" } else { "" };
                 page += &format!("**{heading}:** {}{rest}.\n\n", text::counted(changes.len(), "job"));
-                page += &table(["Job", "Verdict", "Witnessed>", "Proved>"], changes.iter().take(JOBS_SHOWN).map(row));
+                page += &table(
+                    ["Job", "Verdict", "Witnessed>", "Proved>", "Measured allowance>"],
+                    changes.iter().take(JOBS_SHOWN).map(row),
+                );
             }
         }
         page

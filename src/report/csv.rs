@@ -15,7 +15,8 @@ use crate::{
 };
 
 const HEADER: &str = "variant,engine,image,label,region,verdict,witnessed,proved,max_discrepancy,same_class,\
-    original_class,variant_class,stopped,sets,seconds,original_arithmetic,variant_arithmetic,problem";
+    original_class,variant_class,stopped,sets,seconds,original_arithmetic,variant_arithmetic,problem,\
+    allowance,witness_error,on_image,margin,holds_low,holds_high,sampled_draws,sampled_broken";
 
 /// The fields are those of [`HEADER`], in its order.
 #[derive(Serialize)]
@@ -38,6 +39,14 @@ struct Row<'a> {
     original_arithmetic: &'a str,
     variant_arithmetic: &'a str,
     problem: String,
+    allowance: Option<f64>,
+    witness_error: Option<f64>,
+    on_image: Option<f64>,
+    margin: f64,
+    holds_low: Option<f64>,
+    holds_high: Option<f64>,
+    sampled_draws: Option<u32>,
+    sampled_broken: Option<u32>,
 }
 
 /// Writes a row for each job that has a result, in the campaign's order.
@@ -48,6 +57,7 @@ pub fn write(plan: &Plan, snapshot: &Snapshot, out: &mut dyn Write) -> Result<()
     let cases = (0..snapshot.records.len()).map(|number| Case::new(plan, snapshot, number));
     for case in cases.filter(|case| case.record.is_some()) {
         let (variant, summary) = (case.variant(), case.summary());
+        let (holds, sampled) = case.record.map_or((None, None), |record| (record.holds, record.sampled));
         let class = |class| spreadsheet(&plan.class_name(class));
         writer.serialize(Row {
             variant: spreadsheet(&variant.name),
@@ -68,6 +78,14 @@ pub fn write(plan: &Plan, snapshot: &Snapshot, out: &mut dyn Write) -> Result<()
             original_arithmetic: arithmetic(&plan.original),
             variant_arithmetic: arithmetic(&variant.model),
             problem: spreadsheet(&case.problem()),
+            allowance: summary.map(|summary| summary.allowance),
+            witness_error: summary.map(|summary| summary.witness_error),
+            on_image: summary.map(|summary| summary.on_image),
+            margin: variant.require.margin,
+            holds_low: holds.map(|range| range.low),
+            holds_high: holds.map(|range| range.high),
+            sampled_draws: sampled.map(|draws| draws.all),
+            sampled_broken: sampled.map(|draws| draws.broken),
         })?;
     }
     Ok(writer.flush()?)

@@ -3,6 +3,7 @@
 use std::io::{BufWriter, Write};
 
 use anyhow::Result;
+use rayon::prelude::*;
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -11,7 +12,7 @@ use crate::{
     campaign::Plan,
     numeric::Interval,
     runner::Tally,
-    store::{Listing, Reader, Record, Snapshot},
+    store::{Entry, Listing, Reader, Record, Snapshot},
 };
 
 /// One job's object. An end with no finite bound is written as `null`.
@@ -34,6 +35,10 @@ pub struct Findings<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     obstacle: Option<Obstacle>,
     discrepancy: Known<f64>,
+    allowance: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    witness_error: Option<f64>,
+    on_image: f64,
     #[serde(skip_serializing_if = "Option::is_none")]
     unchecked_bound: Option<f64>,
     original: &'a [f64],
@@ -58,6 +63,9 @@ impl<'a> From<&'a Outcome> for Findings<'a> {
             stopped: outcome.stopped,
             obstacle: outcome.obstacle,
             discrepancy: Known { witnessed: outcome.witnessed_discrepancy, proved: outcome.proved_discrepancy() },
+            allowance: outcome.allowance,
+            witness_error: Some(outcome.witness_error).filter(|&error| error > 0.0),
+            on_image: outcome.image_discrepancy(),
             unchecked_bound: outcome.unchecked_bound,
             original: &outcome.original,
             difference: Known { witnessed: ends(&outcome.witnessed), proved: ends(&outcome.proved) },
@@ -90,23 +98,25 @@ impl<'a> Job<'a> {
 }
 
 /// Writes the models, the class names and each job that has a result, in the campaign's order.
-pub async fn write(plan: &Plan, reader: &mut Reader, out: &mut dyn Write) -> Result<()> {
-    let listing = reader.listing().clone();
-    let (mut lines, mut records) = (vec![String::new(); listing.jobs.len()], vec![None; listing.jobs.len()]);
-    let visit = |number: usize, record: &Record, outcome: Option<&Outcome>| {
-        lines[number] = serde_json::to_string(&Job::new(&listing, number, record, outcome))?;
-        records[number] = Some(record.clone());
-        Ok(())
-    };
-    reader.for_each(visit).await?;
-    let models = models(plan, &Tally::of_variants(&Snapshot { listing, records, stale: 0 }));
+pub async fn write(plan: &Plan, snapshot: &Snapshot, reader: &mut Reader, out: &mut dyn Write) -> Result<()> {
+    let (listing, models) = (&snapshot.listing, models(plan, &Tally::of_variants(snapshot)));
     let classes: Vec<_> = (0..plan.original.graph.output_count()).map(|class| plan.class_name(class)).collect();
 
     let mut out = BufWriter::with_capacity(1 << 16, out);
     writeln!(out, "{{\"original\": {},\n\"variants\": {},", models[0], json!(models[1..]))?;
     write!(out, "\"classes\": {},\n\"jobs\": [", json!(classes))?;
-    for (index, line) in lines.iter().filter(|line| !line.is_empty()).enumerate() {
-        write!(out, "{}\n{line}", if index == 0 { "" } else { "," })?;
+    let line = |(number, entry): &(usize, Entry)| {
+        let record = entry.synopsis().record(listing.requirement(*number));
+        serde_json::to_vec(&Job::new(listing, *number, &record, entry.outcome.as_ref()))
+    };
+    let stored: Vec<_> = (0..listing.jobs.len()).filter(|&job| snapshot.records[job].is_some()).collect();
+    let mut separator = "";
+    for batch in reader.batches(&stored) {
+        for line in reader.entries(batch).await?.par_iter().map(line).collect::<Vec<_>>() {
+            writeln!(out, "{separator}")?;
+            out.write_all(&line?)?;
+            separator = ",";
+        }
     }
     writeln!(out, "\n]}}")?;
     Ok(out.flush()?)

@@ -17,6 +17,8 @@ use crate::{
 struct Test {
     name: String,
     seconds: f64,
+    /// Its bounds, for the test's output.
+    findings: String,
     /// The element that says why it did not pass, its type and its message.
     remark: Option<(&'static str, &'static str, String)>,
 }
@@ -30,7 +32,12 @@ impl Test {
             Some(Verdict::Fail | Verdict::Undecided) if !is_tolerated => Some("failure"),
             _ => Some("skipped"),
         };
-        Self { name, seconds, remark: element.map(|element| (element, present::word(verdict), message)) }
+        Self {
+            name,
+            seconds,
+            findings: String::new(),
+            remark: element.map(|element| (element, present::word(verdict), message)),
+        }
     }
 }
 
@@ -47,7 +54,9 @@ pub fn write(plan: &Plan, snapshot: &Snapshot, out: &mut dyn Write) -> Result<()
         let name = format!("image {}, {}", case.image(), case.patch().name);
         let seconds = case.summary().map_or(0.0, |summary| summary.seconds);
         let is_tolerated = tallies[case.job.variant].verdict() == Verdict::Pass;
-        suites[case.job.variant].push(Test::new(name, seconds, case.verdict(), is_tolerated, case.problem()));
+        let test = Test::new(name, seconds, case.verdict(), is_tolerated, case.problem());
+        suites[case.job.variant]
+            .push(Test { findings: case.record.map(present::findings).unwrap_or_default(), ..test });
     }
 
     let mut out = BufWriter::with_capacity(1 << 16, out);
@@ -61,15 +70,16 @@ pub fn write(plan: &Plan, snapshot: &Snapshot, out: &mut dyn Write) -> Result<()
             writeln!(out, r#"      <property name="{name}.sha256" value="{}"/>"#, model.sha256)?;
         }
         writeln!(out, "    </properties>")?;
-        for Test { name, seconds, remark } in tests {
-            write!(out, r#"    <testcase classname="{suite}" name="{}" time="{seconds:.3}""#, xml(name))?;
-            match remark {
-                None => writeln!(out, "/>")?,
-                Some((element, kind, message)) => {
-                    let message = xml(format!("{kind}: {message}").trim_end_matches(": "));
-                    writeln!(out, r#"><{element} message="{message}"/></testcase>"#)?;
-                }
+        for Test { name, seconds, findings, remark } in tests {
+            write!(out, r#"    <testcase classname="{suite}" name="{}" time="{seconds:.3}">"#, xml(name))?;
+            if let Some((element, kind, message)) = remark {
+                let message = xml(format!("{kind}: {message}").trim_end_matches(": "));
+                write!(out, r#"<{element} message="{message}"/>"#)?;
             }
+            if !findings.is_empty() {
+                write!(out, "<system-out>{}</system-out>", xml(findings))?;
+            }
+            writeln!(out, "</testcase>")?;
         }
         writeln!(out, "  </testsuite>")?;
     }

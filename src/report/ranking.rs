@@ -4,7 +4,7 @@ use super::statistics::median;
 use crate::{
     analysis::Verdict,
     campaign::{Accuracy, Plan},
-    present::Standing,
+    present::{ImageStanding, Standing},
     store::{Snapshot, Summary},
 };
 
@@ -16,8 +16,7 @@ pub struct Ranked {
     pub jobs: Vec<usize>,
     /// Of those jobs' witnessed discrepancies.
     pub median: Option<f64>,
-    /// Each image's largest witnessed discrepancy, in rising order.
-    pub by_image: Vec<f64>,
+    pub images: Vec<ImageStanding>,
     pub accuracy: Accuracy,
 }
 
@@ -32,15 +31,14 @@ pub fn rank(plan: &Plan, snapshot: &Snapshot) -> Vec<Ranked> {
     let listing = &snapshot.listing;
     let mut jobs = vec![Vec::new(); plan.variants.len()];
     measured(snapshot).for_each(|job| jobs[listing.jobs[job].variant].push(job));
-    let entry = |(variant, (standing, jobs)): (usize, (Standing, Vec<usize>))| {
+    let entry = |(variant, ((standing, images), jobs)): (usize, ((Standing, Vec<ImageStanding>), Vec<usize>))| {
         let witnessed = |job: &usize| summary(snapshot, *job).map_or(0.0, |summary| summary.witnessed);
-        let images = jobs.chunk_by(|&a, &b| listing.jobs[a].image == listing.jobs[b].image);
-        let by_image = sorted(images.map(|jobs| jobs.iter().map(witnessed).fold(0.0, f64::max)));
         let median = (!jobs.is_empty()).then(|| median(&sorted(jobs.iter().map(witnessed))));
         let accuracy = accuracy(snapshot, jobs.iter().copied(), |summary| summary.variant_class);
-        Ranked { variant, standing, jobs, median, by_image, accuracy }
+        Ranked { variant, standing, jobs, median, images, accuracy }
     };
-    let mut ranked: Vec<_> = Standing::of_variants(snapshot).into_iter().zip(jobs).enumerate().map(entry).collect();
+    let standings = Standing::of_variants(snapshot).into_iter().zip(ImageStanding::of_variants(snapshot));
+    let mut ranked: Vec<_> = standings.zip(jobs).enumerate().map(entry).collect();
     ranked.sort_by_key(|entry| {
         let (images, bytes) = (entry.standing.tally.images, plan.variants[entry.variant].model.file_bytes);
         let order = match entry.verdict() {

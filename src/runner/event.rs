@@ -53,9 +53,12 @@ pub fn follow(mut reader: Reader) -> Events {
 
 async fn relay(reader: &mut Reader, sender: &mpsc::UnboundedSender<Event>) -> anyhow::Result<()> {
     let snapshot = reader.snapshot().await?;
-    let notice = snapshot.stale_notice();
+    let mut notices = snapshot.notices();
+    if !reader.follows_runs() {
+        notices.push("This is a copy, since the database cannot be shared here. Watch again for later results.".into());
+    }
     sender.send(Event::Started(snapshot))?;
-    notice.into_iter().try_for_each(|notice| sender.send(Event::Notice(notice)))?;
+    notices.into_iter().try_for_each(|notice| sender.send(Event::Notice(notice)))?;
     loop {
         let changes = reader.changes().await?;
         if !changes.is_empty() {

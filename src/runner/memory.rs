@@ -1,7 +1,6 @@
 //! Shares the process's memory limit among the workers.
 
 use anyhow::{Result, ensure};
-use bytesize::ByteSize;
 
 use crate::{campaign::Plan, graph::Graph};
 
@@ -10,11 +9,25 @@ const MIB: usize = 1 << 20;
 /// For SQLite, the results on their way to it, the dashboard and the threads' stacks.
 const RESERVE: usize = 32 * MIB;
 
+/// What is taken is rounded up to this, so that the same run gives its jobs the same share each time.
+const STEP: usize = 16 * MIB;
+
 /// For each job's record, in the runner and in a reporter.
 const BYTES_A_JOB: usize = 1024;
 
 pub fn resident_bytes() -> usize {
     memory_stats::memory_stats().map_or(0, |stats| stats.physical_mem)
+}
+
+/// Refuses a campaign whose `memory` leaves no room for a job.
+pub fn check_memory(plan: &Plan) -> Result<()> {
+    Budget::measure(plan, plan.job_count()).map(drop)
+}
+
+/// How many threads can each evaluate the models at once within the campaign's `memory`. At least one.
+pub fn threads_within_memory(plan: &Plan) -> usize {
+    let most = Budget::measure(plan, plan.job_count()).map_or(1, |budget| budget.most_workers());
+    most.min(rayon::current_num_threads())
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -33,20 +46,21 @@ impl Budget {
         let largest_variant = plan.variants.iter().map(|variant| values(&variant.model.graph)).max().unwrap_or(0);
         let least_share = 8 * MIB + 4 * size_of::<f64>() * (values(&plan.original.graph) + largest_variant);
         release_freed();
-        // In coarse steps, so that the same run gives its jobs the same share each time.
-        let taken = (resident_bytes() + RESERVE + jobs * BYTES_A_JOB).next_multiple_of(16 * MIB);
+        let taken = (resident_bytes() + RESERVE + jobs * BYTES_A_JOB).next_multiple_of(STEP);
         Self::new(plan.campaign.search.memory, taken, least_share)
     }
 
     fn new(limit: usize, taken: usize, least_share: usize) -> Result<Self> {
         // An eighth is held back for the allocator's own slack, and for checkpoints being written.
         let free = limit.saturating_sub(taken) / 8 * 7;
-        let needed = (taken + least_share.div_ceil(7) * 8).next_multiple_of(16 * MIB);
-        let [given, held, needed] = [limit, taken, needed].map(|bytes| ByteSize(bytes as u64));
+        // With a step to spare, since the next run may measure itself a step higher.
+        let needed = (taken + least_share.div_ceil(7) * 8).next_multiple_of(STEP) + STEP;
+        // In whole MiB, as the user would type it. A rounded GiB can be the very limit that is too low.
+        let [given, held, needed] = [limit, taken, needed].map(|bytes| bytes / MIB);
         ensure!(
             free >= least_share,
-            "`memory` under [search] is {given}, but the models, the images and the runner take {held} before any \
-             job starts: raise it to at least {needed}"
+            "`memory` under [search] is {given} MiB, but the models, the images and the runner take {held} MiB before \
+             any job starts: raise it to at least \"{needed} MiB\""
         );
         Ok(Self { limit, free, least_share })
     }
@@ -91,8 +105,8 @@ mod tests {
 
     #[test]
     fn a_refusal_names_a_limit_that_is_enough() {
-        let refusal = Budget::new(100 * MIB, 224 * MIB, 70 * MIB).unwrap_err().to_string();
-        assert!(refusal.ends_with("at least 304.0 MiB"), "{refusal}");
-        assert_eq!(Budget::new(304 * MIB, 224 * MIB, 70 * MIB).unwrap().most_workers(), 1);
+        let refusal = Budget::new(1126 * MIB, 1104 * MIB, 21 * MIB).unwrap_err().to_string();
+        assert!(refusal.contains("is 1126 MiB") && refusal.ends_with("at least \"1152 MiB\""), "{refusal}");
+        assert_eq!(Budget::new(1152 * MIB, 1104 * MIB + STEP, 21 * MIB).unwrap().most_workers(), 1);
     }
 }

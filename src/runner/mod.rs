@@ -24,12 +24,12 @@ use std::{
 use anyhow::Result;
 pub use control::Control;
 pub use event::{Ending, Event, Events, follow};
-pub use memory::resident_bytes;
+pub use memory::{check_memory, resident_bytes, threads_within_memory};
 pub use panics::{is_worker, thread_pool};
 use rayon::ThreadPool;
 pub use shard::Shard;
 pub use signals::stop_on_signals;
-pub use tally::{Counts, Tally};
+pub use tally::{Counts, Tally, graver};
 
 use crate::{
     campaign::Plan,

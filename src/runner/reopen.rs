@@ -1,7 +1,7 @@
 //! Which jobs a run must work on, given what is stored.
 
 use crate::{
-    analysis::{Obstacle, Settings, Stop, Stopped, Verdict},
+    analysis::{Obstacle, Requirement, Settings, Stop, Stopped, Verdict},
     store::{Effort, Record, Summary},
 };
 
@@ -20,6 +20,9 @@ pub(super) fn effort(settings: &Settings) -> Effort {
 /// Whether running the job under these settings could tell more than its record does.
 pub(super) fn needs_work(record: Option<&Record>, settings: &Settings) -> bool {
     let Some(record @ Record { summary: Some(summary), error: None, effort: tried, .. }) = record else { return true };
+    if record.outdated {
+        return true;
+    }
     if is_answered(summary, settings) {
         return false;
     }
@@ -57,7 +60,13 @@ fn is_answered(summary: &Summary, settings: &Settings) -> bool {
     match settings.stop {
         Stop::Verdict => summary.verdict(&settings.require) != Verdict::Undecided,
         Stop::Tolerance => {
-            summary.gap <= settings.tolerance && (!settings.require.same_class || summary.same_class.is_some())
+            let is_settled = match settings.require {
+                Requirement { same_class: true, .. } => summary.same_class.is_some(),
+                // With nothing required, only a search that has itself closed gives a pass.
+                Requirement { max_discrepancy: None, .. } => summary.stopped == Stopped::Tolerance,
+                _ => true,
+            };
+            summary.gap <= settings.tolerance && is_settled
         }
     }
 }
@@ -66,7 +75,12 @@ fn is_answered(summary: &Summary, settings: &Settings) -> bool {
 fn is_new_question(summary: &Summary, tried: &Effort, settings: &Settings) -> bool {
     let asks_class = settings.require.same_class && !tried.same_class && summary.same_class.is_none();
     let asks_other_range = match (tried.stop, settings.stop) {
-        (Stop::Tolerance, Stop::Tolerance) => false,
+        // It would close at once, where the looser tolerance or the lack of `same_class` is new.
+        (Stop::Tolerance, Stop::Tolerance) => {
+            summary.gap <= settings.tolerance
+                && !settings.require.same_class
+                && (tried.same_class || tried.tolerance < settings.tolerance)
+        }
         (Stop::Verdict, Stop::Tolerance) => true,
         (_, Stop::Verdict) => {
             settings.require.max_discrepancy != tried.max_discrepancy
@@ -81,7 +95,6 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::analysis::Requirement;
 
     fn settings(change: impl Fn(&mut Settings)) -> Settings {
         let require = Requirement { max_discrepancy: Some(1.0), ..Requirement::default() };
@@ -91,20 +104,7 @@ mod tests {
     }
 
     fn record(witnessed: f64, gap: f64, stopped: Stopped, tried: &Settings) -> Record {
-        let summary = Summary {
-            allowance: 0.0,
-            witnessed,
-            proved: witnessed + gap,
-            gap,
-            same_class: None,
-            original_class: 0,
-            variant_class: 0,
-            stopped,
-            obstacle: None,
-            sets: 1,
-            seconds: 60.0,
-        };
-        Record { summary: Some(summary), error: None, finished: true, effort: effort(tried) }
+        Record { effort: effort(tried), ..Record::example(witnessed, witnessed + gap, stopped) }
     }
 
     /// Of a job that closed exactly, one that closed narrowly, and one each that time, memory and a
@@ -137,6 +137,14 @@ mod tests {
         };
         assert_eq!([1.0, 2.0, 0.7, 0.3].map(|limit| reopens(Stop::Verdict, limit)), [false, false, true, false]);
         assert!(reopens(Stop::Tolerance, 1.0));
+    }
+
+    #[test]
+    fn with_nothing_required_a_job_reopens_once_it_can_close() {
+        let nothing = |tolerance| settings(|s| (s.require.max_discrepancy, s.tolerance) = (None, tolerance));
+        assert_eq!(reopened(|s| *s = nothing(1e-3)), [false; 5]);
+        assert_eq!(reopened(|s| *s = nothing(2.0)), [false, false, true, true, true]);
+        assert!(!needs_work(Some(&record(0.5, 1.0, Stopped::Time, &nothing(2.0))), &nothing(2.0)));
     }
 
     #[test]

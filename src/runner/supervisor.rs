@@ -133,7 +133,12 @@ impl Supervisor {
                 text::counted(most, "job")
             )
         });
-        self.snapshot.stale_notice().into_iter().chain(fewer).for_each(|notice| self.announce(Event::Notice(notice)));
+        let idle = self.snapshot.records.is_empty().then(|| {
+            "This shard has no jobs, since there are more shards than images. It proves nothing, so it is no pass."
+                .into()
+        });
+        let notices = self.snapshot.notices().into_iter().chain(fewer).chain(idle);
+        notices.for_each(|notice| self.announce(Event::Notice(notice)));
     }
 
     /// A run goes on though nobody listens.
@@ -227,10 +232,11 @@ impl Supervisor {
             return Ok(());
         }
         let mut recorded = Vec::new();
-        for (key, record) in self.writer.commit(mem::take(&mut self.uncommitted)).await? {
+        for (key, synopsis) in self.writer.commit(mem::take(&mut self.uncommitted)).await? {
             for &job in &self.jobs_by_key[&key] {
+                let record = synopsis.record(self.snapshot.listing.requirement(job));
                 self.snapshot.records[job] = Some(record.clone());
-                recorded.push((job, record.clone()));
+                recorded.push((job, record));
             }
         }
         self.next_commit = Instant::now() + COMMIT_EVERY;

@@ -66,7 +66,7 @@ impl Tally {
             for (job, number) in of_image.iter().zip(&mut numbers) {
                 let verdict = snapshot.verdict(number);
                 *tallies[job.variant].jobs.of(verdict) += 1;
-                worst[job.variant] = std::cmp::max_by_key(worst[job.variant], verdict, |&verdict| gravity(verdict));
+                worst[job.variant] = graver(worst[job.variant], verdict);
             }
             tallies.iter_mut().zip(worst).for_each(|(tally, verdict)| *tally.images.of(verdict) += 1);
         }
@@ -74,10 +74,13 @@ impl Tally {
     }
 
     /// A pass once enough images have passed, and a fail once too many have failed for that.
+    /// With no image, nothing has been proved.
     pub fn verdict(&self) -> Verdict {
         let total = self.images.total();
         let suffice = |images: usize| images == total || images as f64 / total as f64 >= self.share.unwrap_or(1.0);
-        if suffice(self.images.pass) {
+        if total == 0 {
+            Verdict::Undecided
+        } else if suffice(self.images.pass) {
             Verdict::Pass
         } else if !suffice(total - self.images.fail) {
             Verdict::Fail
@@ -93,8 +96,13 @@ impl Tally {
         if tallies.iter().any(|tally| tally.jobs.error > 0) {
             return Verdict::Error;
         }
-        tallies.iter().map(Self::verdict).max_by_key(|&verdict| gravity(Some(verdict))).unwrap_or(Verdict::Pass)
+        tallies.iter().map(Self::verdict).max_by_key(|&verdict| gravity(Some(verdict))).unwrap_or(Verdict::Undecided)
     }
+}
+
+/// The verdict of an image that has these two in different regions.
+pub fn graver(first: Option<Verdict>, second: Option<Verdict>) -> Option<Verdict> {
+    std::cmp::max_by_key(first, second, |&verdict| gravity(verdict))
 }
 
 fn gravity(verdict: Option<Verdict>) -> u8 {
@@ -123,6 +131,7 @@ mod tests {
         assert_eq!(verdict(99, 1, 0, Some(0.99)), Verdict::Pass);
         assert_eq!(verdict(98, 1, 1, Some(0.99)), Verdict::Undecided);
         assert_eq!(verdict(0, 2, 98, Some(0.99)), Verdict::Fail);
+        assert_eq!(verdict(0, 0, 0, None), Verdict::Undecided);
         assert_eq!(verdict(7, 93, 0, Some(0.07)), Verdict::Pass);
     }
 }

@@ -190,8 +190,8 @@ impl<'a> Worker<'a> {
         let (asked, region) = (pass.plan.settings(variant), pass.plan.region(image, region));
         let mut resume = task.earlier.and_then(|_| self.checkpoint(task.key));
         let spent = reopen::seconds_spent(task.earlier, &asked, resume.is_some());
-        let allowance = asked.time.saturating_sub(Duration::from_secs_f64(spent));
-        let time = allowance.min(task.turn);
+        let remaining = asked.time.saturating_sub(Duration::from_secs_f64(spent));
+        let time = remaining.min(task.turn);
         let clock = Stopwatch::start(&pass.control);
         let watch = Watch { worker: self, task, effort, spent, clock, cut: false.into(), held: None.into() };
         self.desk.evicted.store(false, Relaxed);
@@ -216,7 +216,7 @@ impl<'a> Worker<'a> {
         if outcome.stopped == Stopped::Time && self.desk.evicted.load(Relaxed) {
             outcome.stopped = Stopped::Memory;
         }
-        let had_its_time = time == allowance && !watch.cut.load(Relaxed);
+        let had_its_time = time == remaining && !watch.cut.load(Relaxed);
         let finished = match outcome.stopped {
             Stopped::Tolerance | Stopped::Verdict => true,
             Stopped::Time => had_its_time,
@@ -297,9 +297,10 @@ impl Monitor for Watch<'_> {
 
 /// A NaN would be stored as no number at all, so it fails the job instead.
 fn check(outcome: &Outcome) -> Result<()> {
-    let is_sound = !outcome.witnessed_discrepancy.is_nan()
-        && outcome.proved.iter().all(|range| range.low <= range.high)
-        && outcome.witnessed.iter().all(|range| range.is_finite());
+    let is_sound =
+        ![outcome.witnessed_discrepancy, outcome.witness_error, outcome.allowance].iter().any(|value| value.is_nan())
+            && outcome.proved.iter().all(|range| range.low <= range.high)
+            && outcome.witnessed.iter().all(|range| range.is_finite());
     ensure!(is_sound, "the models' outputs overflow, or are not numbers");
     Ok(())
 }

@@ -2,18 +2,45 @@
 
 use std::{path::Path, time::Duration};
 
-use anyhow::{Context, Result, ensure};
-use sqlx::{ConnectOptions, SqliteConnection, migrate::Migrator, sqlite::SqliteConnectOptions};
+use anyhow::{Context, Error, Result, anyhow, ensure};
+use sqlx::{
+    ConnectOptions, SqliteConnection,
+    migrate::Migrator,
+    sqlite::{SqliteConnectOptions, SqliteLockingMode},
+};
+
+use super::files;
 
 pub(super) static MIGRATOR: Migrator = sqlx::migrate!();
 
 /// `Audt`, which the first migration writes into the file's header.
 const APPLICATION_ID: i64 = 0x4175_6474;
 
+/// How many rows SQLite reads ahead. A row with a whole photo as its witness takes megabytes.
+const ROWS_AHEAD: usize = 16;
+
+/// Without locks SQLite cannot share its log, so the connection then assumes that it is the only one.
 pub(super) fn options(path: &Path) -> Result<SqliteConnectOptions> {
     // A relative path that starts with `file:` would be read as a URI.
-    let options = SqliteConnectOptions::new().filename(std::path::absolute(path)?);
-    Ok(options.busy_timeout(Duration::from_secs(20)).row_buffer_size(1024).disable_statement_logging())
+    let mut options = SqliteConnectOptions::new().filename(std::path::absolute(path)?);
+    if !files::has_locks(path) {
+        options = options.locking_mode(SqliteLockingMode::Exclusive).vfs("unix-none");
+    }
+    Ok(options.busy_timeout(Duration::from_secs(20)).row_buffer_size(ROWS_AHEAD).disable_statement_logging())
+}
+
+/// Says what to do if the error is that of a file whose own structure is broken.
+pub(super) fn unreadable(path: &Path, error: Error) -> Error {
+    const SQLITE_CORRUPT: u32 = 11;
+    let code = |error: &sqlx::Error| error.as_database_error()?.code()?.parse::<u32>().ok();
+    // The low byte of an extended code is its kind.
+    match error.downcast_ref().and_then(code).map(|code| code & 0xff) {
+        Some(SQLITE_CORRUPT) => anyhow!(
+            "{} is damaged beyond single results: restore it from a copy, or move it away and run again",
+            path.display()
+        ),
+        _ => error.context(format!("cannot read {}", path.display())),
+    }
 }
 
 /// How a database's format compares with this version's.

@@ -8,10 +8,10 @@ use serde::Serialize;
 use sha2::{Digest, Sha256};
 use sqlx::{Connection, QueryBuilder, Row, Sqlite, SqliteConnection, query_builder::Separated, sqlite::SqliteRow};
 
-use super::{Key, row};
+use super::row;
 use crate::{
     analysis::Requirement,
-    campaign::{Job, Plan},
+    campaign::{Job, Key, Plan},
 };
 
 /// The database keeps the listing of its last run, so that it can be read without the campaign.
@@ -90,6 +90,12 @@ impl Listing {
         Job { image: self.images[image].number, region, variant }
     }
 
+    /// Such as `qat, image 7, corner`.
+    pub fn title(&self, job: usize) -> String {
+        let Job { image, region, variant } = self.job(job);
+        format!("{}, image {image}, {}", self.variants[variant].label, self.regions[region])
+    }
+
     pub fn requirement(&self, job: usize) -> &Requirement {
         &self.variants[self.jobs[job].variant].require
     }
@@ -127,9 +133,9 @@ impl Listing {
         let position = |row: &SqliteRow, column: usize| row.try_get::<u64, _>(column).map(|value| value as usize);
         let text = |row: &SqliteRow| Ok(row.try_get::<String, _>(0)?);
         let variant = |row: &SqliteRow| {
-            let (max_discrepancy, same_class) = (row.try_get(4)?, row.try_get(5)?);
+            let (max_discrepancy, same_class, margin) = (row.try_get(4)?, row.try_get(5)?, row.try_get(9)?);
             let require =
-                Requirement { max_discrepancy, same_class, margin: 0.0, outputs: row::from_word(row.try_get(6)?)? };
+                Requirement { max_discrepancy, same_class, margin, outputs: row::from_word(row.try_get(6)?)? };
             let (name, engine, file) = (row.try_get(1)?, row.try_get(2)?, row.try_get(3)?);
             Ok(VariantEntry { name, label: row.try_get(8)?, engine, file, require, share: row.try_get(7)? })
         };
@@ -139,7 +145,7 @@ impl Listing {
         };
         let job = |row: &SqliteRow| {
             let (image, region, variant) = (position(row, 1)?, position(row, 2)?, position(row, 3)?);
-            Ok(JobEntry { image, region, variant, key: row::key(row, 4)? })
+            Ok(JobEntry { image, region, variant, key: row::key(row.try_get(4)?)? })
         };
         let listing = Self {
             original_file: rows(connection, "SELECT original_file FROM campaign", text).await?.concat(),
@@ -178,6 +184,7 @@ impl Listing {
             values.push_bind(&variant.name).push_bind(&variant.engine).push_bind(&variant.file);
             values.push_bind(require.max_discrepancy).push_bind(require.same_class);
             values.push_bind(row::to_word(require.outputs).ok()).push_bind(variant.share).push_bind(&variant.label);
+            values.push_bind(require.margin);
         })
         .await?;
         for (table, names) in [("regions", &self.regions), ("classes", &self.classes)] {

@@ -1,61 +1,52 @@
 //! Reading a database, also while a run writes to it.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::HashMap,
     path::{Path, PathBuf},
     sync::Arc,
 };
 
-use anyhow::{Context, Result, bail, ensure};
-use futures_util::TryStreamExt;
-use sqlx::{ConnectOptions, Connection, Row, SqliteConnection};
+use anyhow::{Result, bail, ensure};
+use rayon::prelude::*;
+use sqlx::{ConnectOptions, Connection, SqliteConnection};
 
 use super::{
-    DATABASE, Key, Listing, Live, Record,
     connection::{self, Format, MIGRATOR},
-    databases_in,
-    row::{self, select_record},
-    writer,
+    files::{self, DATABASE},
+    listing::Listing,
+    live::Live,
+    record::{Entry, Record},
+    replica::Replica,
+    results,
+    row::Row,
+    snapshot::Snapshot,
 };
 use crate::{
-    analysis::{Outcome, Verdict},
-    campaign::Plan,
-    text,
+    analysis::Outcome,
+    campaign::{Key, Plan},
 };
 
-/// A campaign's jobs, and what is known about them.
-#[derive(Clone, Debug, Default)]
-pub struct Snapshot {
-    pub listing: Arc<Listing>,
-    /// One for each job of the listing, absent until the job has a result.
-    pub records: Vec<Option<Record>>,
-    /// How many results of the last run no longer apply, because a file or the campaign has
-    /// changed since. They are not among `records`.
-    pub stale: usize,
-}
+/// The stored bytes in one batch of entries: enough to share among threads, and small beside any
+/// `memory`, though they take several times as much once decoded.
+const BATCH_BYTES: usize = 1 << 20;
 
-impl Snapshot {
-    pub fn verdict(&self, job: usize) -> Option<Verdict> {
-        self.records[job].as_ref().map(|record| record.verdict(self.listing.requirement(job)))
-    }
-
-    /// What to tell the user about `stale` results, if there are any.
-    pub fn stale_notice(&self) -> Option<String> {
-        (self.stale > 0).then(|| {
-            format!(
-                "The campaign or its files changed since the last run. Results that no longer apply: {}.",
-                text::count(self.stale)
-            )
-        })
-    }
+/// Where a job's row was when it was last seen.
+#[derive(Clone, Copy, Default)]
+struct Place {
+    revision: i64,
+    bytes: usize,
 }
 
 /// Shows a database's results as those of one listing's jobs.
 pub struct Reader {
     connection: SqliteConnection,
+    /// What the connection reads, where it cannot read the database itself.
+    replica: Option<Replica>,
     path: PathBuf,
     listing: Arc<Listing>,
     jobs_by_key: HashMap<Key, Vec<usize>>,
+    /// One for each job.
+    places: Vec<Place>,
     /// The newest revision that has been read.
     revision: i64,
 }
@@ -67,7 +58,7 @@ impl Reader {
     /// now. With none, it shows the campaign as it was last run.
     pub async fn open(output: &Path, listing: Option<Arc<Listing>>) -> Result<Self> {
         let path = locate(output)?;
-        Self::connect(path.clone(), listing).await.with_context(|| format!("cannot read {}", path.display()))
+        Self::connect(path.clone(), listing).await.map_err(|error| connection::unreadable(&path, error))
     }
 
     /// Opens a loaded campaign's output folder.
@@ -76,62 +67,83 @@ impl Reader {
     }
 
     async fn connect(path: PathBuf, listing: Option<Arc<Listing>>) -> Result<Self> {
-        // Not opened read-only, because SQLite may have to recover from a killed run first. It
-        // falls back to reading by itself where the file is write-protected.
-        let mut connection = connection::options(&path)?.connect().await?;
-        match connection::format(&mut connection).await? {
-            Format::Blank => bail!("it holds no results yet: start the audit with `auditor run`"),
-            Format::Older => MIGRATOR.run_direct(None, &mut connection, false).await?,
-            Format::Current => {}
-        }
+        let (replica, mut connection) = match connect_in_place(&path).await? {
+            Some(connection) => (None, connection),
+            None => Replica::open(&path).await.map(|(replica, connection)| (Some(replica), connection))?,
+        };
         sqlx::raw_sql("PRAGMA query_only = ON").execute(&mut connection).await?;
         let listing = match listing {
             Some(listing) => listing,
             None => Arc::new(Listing::read(&mut connection).await?),
         };
-        Ok(Self { connection, path, jobs_by_key: listing.jobs_by_key(), listing, revision: 0 })
+        let (jobs_by_key, places) = (listing.jobs_by_key(), vec![Place::default(); listing.jobs.len()]);
+        Ok(Self { connection, replica, path, listing, jobs_by_key, places, revision: 0 })
     }
 
     pub fn listing(&self) -> &Arc<Listing> {
         &self.listing
     }
 
+    /// Whether it sees what a run stores from now on, which it does not through a copy.
+    pub fn follows_runs(&self) -> bool {
+        self.replica.is_none()
+    }
+
     pub async fn snapshot(&mut self) -> Result<Snapshot> {
-        let (snapshot, revision) = snapshot(&mut self.connection, &self.listing).await?;
-        self.revision = revision;
-        Ok(snapshot)
+        let note = |revision, row: &Row, jobs: &[usize]| {
+            self.revision = revision;
+            jobs.iter().for_each(|&job| self.places[job] = Place { revision, bytes: row.size() });
+        };
+        let snapshot = Snapshot::read(&mut self.connection, &self.listing, note).await;
+        snapshot.map_err(|error| connection::unreadable(&self.path, error))
     }
 
     /// The jobs whose records have changed since the last snapshot or call.
     pub async fn changes(&mut self) -> Result<Vec<(usize, Record)>> {
-        let mut changes = Vec::new();
-        self.revision = records_since(&mut self.connection, self.revision, |key, record| {
-            changes.extend(self.jobs_by_key.get(&key).into_iter().flatten().map(|&job| (job, record.clone())));
-        })
-        .await?;
+        let (mut changes, seen) = (Vec::new(), self.revision);
+        let note = |revision, row: Row| {
+            self.revision = revision;
+            if let Some(jobs) = self.jobs_by_key.get(&row.key()?) {
+                let synopsis = row.synopsis()?;
+                changes.extend(jobs.iter().map(|&job| (job, synopsis.record(self.listing.requirement(job)))));
+            }
+            Ok(())
+        };
+        results::scan(&mut self.connection, seen, note).await?;
         Ok(changes)
     }
 
     /// One job's whole outcome.
     pub async fn outcome(&mut self, job: usize) -> Result<Option<Outcome>> {
-        let entry = writer::stored_entry(&mut self.connection, &self.listing.jobs[job].key).await?;
-        Ok(entry.and_then(|entry| entry.outcome))
+        Ok(self.entries(&[job]).await?.pop().and_then(|(_, entry)| entry.outcome))
     }
 
-    /// Visits each job that has a result, in the order of storing, without holding them all.
-    pub async fn for_each(
-        &mut self,
-        mut visit: impl FnMut(usize, &Record, Option<&Outcome>) -> Result<()>,
-    ) -> Result<()> {
-        let mut rows = sqlx::query(select_record!("ranges, details FROM results")).fetch(&mut self.connection);
-        while let Some(row) = rows.try_next().await? {
-            if let Some(jobs) = self.jobs_by_key.get(&row::key(&row, 0)?) {
-                let entry = row::entry(&row)?;
-                let record = entry.record();
-                jobs.iter().try_for_each(|&job| visit(job, &record, entry.outcome.as_ref()))?;
+    /// Cuts a list of the last snapshot's jobs into parts whose entries are small enough to hold.
+    pub fn batches<'a>(&self, jobs: &'a [usize]) -> Vec<&'a [usize]> {
+        let mut bytes = 0;
+        let has_room = |&last: &usize, _: &usize| {
+            bytes += self.places[last].bytes + size_of::<Entry>();
+            let has_room = bytes < BATCH_BYTES;
+            bytes = if has_room { bytes } else { 0 };
+            has_room
+        };
+        jobs.chunk_by(has_room).collect()
+    }
+
+    /// Those of the jobs that have a result, in order, each with its entry.
+    pub async fn entries(&mut self, jobs: &[usize]) -> Result<Vec<(usize, Entry)>> {
+        let mut revisions: Vec<_> = jobs.iter().map(|&job| self.places[job].revision).collect();
+        let mut rows = results::at_revisions(&mut self.connection, &revisions).await?;
+        // A run may have replaced a row since it was seen. No stored revision is negative.
+        for ((&job, revision), stand_in) in jobs.iter().zip(&mut revisions).zip((i64::MIN..0).rev()) {
+            if !rows.contains_key(revision) {
+                *revision = stand_in;
+                let row = results::row(&mut self.connection, &self.listing.jobs[job].key).await?;
+                rows.extend(row.map(|row| (stand_in, row)));
             }
         }
-        Ok(())
+        let entry = |(&job, revision)| Some(rows.get(revision)?.entry().map(|entry| (job, entry)));
+        jobs.par_iter().zip(&revisions).filter_map(entry).collect()
     }
 
     /// The state of the run that is writing to the database, if one is.
@@ -154,48 +166,41 @@ impl Reader {
     }
 }
 
+/// Gives nothing where only a copy can be read: without locks, which alone keep a reader from
+/// harming a run's log, or where an older format cannot be migrated, as in a write-protected file.
+async fn connect_in_place(path: &Path) -> Result<Option<SqliteConnection>> {
+    if !files::has_locks(path) {
+        return Ok(None);
+    }
+    // Not opened read-only, because SQLite may have to recover from a killed run first. It falls
+    // back to reading by itself where the file is write-protected.
+    let mut connection = connection::options(path)?.connect().await?;
+    match connection::format(&mut connection).await? {
+        Format::Blank => bail!("it holds no results yet: start the audit with `auditor run`"),
+        Format::Current => Ok(Some(connection)),
+        Format::Older => {
+            // An earlier auditor that is still running could not write the new format.
+            let _idle = files::hold_idle(path)?;
+            if MIGRATOR.run_direct(None, &mut connection, false).await.is_ok() {
+                return Ok(Some(connection));
+            }
+            Ok(connection.close().await.map(|()| None)?)
+        }
+    }
+}
+
 /// The folder's own database, or else that of the only shard in it.
 fn locate(output: &Path) -> Result<PathBuf> {
     let (own, folder) = (output.join(DATABASE), output.display());
     let found = match output {
         _ if own.exists() => vec![own],
         _ if output.is_file() => vec![output.to_owned()],
-        _ => databases_in(output).unwrap_or_default(),
+        _ => files::databases_in(output).unwrap_or_default(),
     };
     ensure!(!found.is_empty(), "{folder} holds no results yet: start the audit with `auditor run`");
     ensure!(found.len() == 1, "{folder} holds only shards: join them with `auditor merge {folder} --output {folder}`");
     if !found[0].ends_with(DATABASE) {
-        writer::hold_idle(&found[0])?;
+        files::hold_idle(&found[0])?;
     }
     Ok(found[0].clone())
-}
-
-/// Also gives the newest revision in the snapshot.
-pub(super) async fn snapshot(connection: &mut SqliteConnection, listing: &Arc<Listing>) -> Result<(Snapshot, i64)> {
-    let jobs_by_key = listing.jobs_by_key();
-    let (mut records, mut unlisted) = (vec![None; listing.jobs.len()], HashSet::new());
-    let revision = records_since(connection, 0, |key, record| match jobs_by_key.get(&key) {
-        Some(jobs) => jobs.iter().for_each(|&job| records[job] = Some(record.clone())),
-        None => _ = unlisted.insert(key),
-    })
-    .await?;
-    let mut stale = 0;
-    if !unlisted.is_empty() && Listing::stored_fingerprint(connection).await? != Some(listing.fingerprint()) {
-        stale = Listing::read(connection).await?.jobs.iter().filter(|job| unlisted.contains(&job.key)).count();
-    }
-    Ok((Snapshot { listing: listing.clone(), records, stale }, revision))
-}
-
-async fn records_since(
-    connection: &mut SqliteConnection,
-    mut revision: i64,
-    mut visit: impl FnMut(Key, Record),
-) -> Result<i64> {
-    let query = sqlx::query(select_record!("revision FROM results WHERE revision > ? ORDER BY revision"));
-    let mut rows = query.bind(revision).fetch(connection);
-    while let Some(row) = rows.try_next().await? {
-        visit(row::key(&row, 0)?, row::record(&row)?);
-        revision = row.try_get(row::REST)?;
-    }
-    Ok(revision)
 }

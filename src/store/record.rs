@@ -2,8 +2,14 @@
 
 use std::cmp::Ordering;
 
-use crate::analysis::{Checkpoint, Evidence, Obstacle, Outcome, Requirement, Stop, Stopped, Verdict};
-use crate::eval::top_class;
+use crate::{
+    analysis::{Checkpoint, Evidence, FactorCurve, Obstacle, Outcome, Requirement, Sampled, Stop, Stopped, Verdict},
+    eval::top_class,
+    numeric::{
+        Interval,
+        rounding::{add_down, add_up},
+    },
+};
 
 /// A job's result without its vectors: small enough to hold for every job of a campaign.
 #[derive(Clone, Debug, PartialEq)]
@@ -16,16 +22,43 @@ pub struct Record {
     /// a skip or the run's deadline. Its ranges are true, and the next `run` takes it up again.
     pub finished: bool,
     pub effort: Effort,
+    /// Whether it dates from format 1. It then has no allowance and may be of a misread model, so
+    /// it decides nothing.
+    pub outdated: bool,
+    /// For a region of one factor, the range on which the job's requirement is proved.
+    pub holds: Option<Interval>,
+    /// Samples of the region, if they were judged by the job's requirement.
+    pub sampled: Option<Draws>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Draws {
+    pub all: u32,
+    /// How many of them break the requirement.
+    pub broken: u32,
+}
+
+/// What a result gives the record of any job with its key, whatever that job requires.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Synopsis {
+    /// Without `holds` and `sampled`.
+    pub(super) record: Record,
+    pub(super) curve: Option<FactorCurve>,
+    pub(super) sampled: Option<Sampled>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Summary {
     /// The discrepancy at the witness.
     pub witnessed: f64,
+    /// See [`Outcome::witness_error`].
+    pub witness_error: f64,
     /// The bound on the discrepancy, infinite if there is none.
     pub proved: f64,
     /// See [`Outcome::allowance`].
     pub allowance: f64,
+    /// The discrepancy on the image alone.
+    pub on_image: f64,
     /// See [`Outcome::gap`].
     pub gap: f64,
     /// Whether the models give the same class on the whole region, if that is known.
@@ -58,15 +91,34 @@ pub struct Entry {
     pub error: Option<String>,
     pub finished: bool,
     pub effort: Effort,
+    /// See [`Record::outdated`].
+    pub outdated: bool,
     pub checkpoint: Option<Checkpoint>,
 }
 
 impl Record {
     pub fn verdict(&self, require: &Requirement) -> Verdict {
         match (&self.error, &self.summary) {
+            (None, Some(_)) if self.outdated => Verdict::Undecided,
             (None, Some(summary)) => summary.verdict(require),
             _ => Verdict::Error,
         }
+    }
+}
+
+impl Draws {
+    /// None unless the samples were judged by this requirement.
+    pub fn under(sampled: Option<Sampled>, require: &Requirement) -> Option<Self> {
+        let sampled = sampled.filter(|sampled| sampled.require == *require && sampled.draws > 0)?;
+        Some(Self { all: sampled.draws, broken: sampled.broken })
+    }
+}
+
+impl Synopsis {
+    pub fn record(&self, require: &Requirement) -> Record {
+        let known = self.curve.as_ref().zip(self.record.summary);
+        let holds = known.and_then(|(curve, summary)| curve.holds(require, summary.allowance));
+        Record { holds, sampled: Draws::under(self.sampled, require), ..self.record.clone() }
     }
 }
 
@@ -74,8 +126,10 @@ impl Summary {
     pub fn of(outcome: &Outcome) -> Self {
         Self {
             witnessed: outcome.witnessed_discrepancy,
+            witness_error: outcome.witness_error,
             proved: outcome.proved_discrepancy(),
             allowance: outcome.allowance,
+            on_image: outcome.image_discrepancy(),
             gap: outcome.gap(),
             same_class: outcome.agreement.known(),
             original_class: top_class(outcome.original.iter().copied()),
@@ -87,34 +141,58 @@ impl Summary {
         }
     }
 
+    /// The job fails any threshold below this.
+    pub fn witnessed_less_error(&self) -> f64 {
+        add_down(self.witnessed, -self.witness_error)
+    }
+
+    /// The lowest threshold that the job meets.
+    pub fn proved_with_allowance(&self) -> f64 {
+        add_up(self.proved, self.allowance)
+    }
+
     pub fn verdict(&self, require: &Requirement) -> Verdict {
-        let Self { witnessed, proved, allowance, same_class, .. } = *self;
-        Evidence { witnessed, proved, allowance, same_class, is_closed: self.stopped == Stopped::Tolerance }
-            .verdict(require)
+        let Self { witnessed, witness_error, proved, allowance, same_class, .. } = *self;
+        Evidence {
+            witnessed,
+            witness_error,
+            proved,
+            allowance,
+            same_class,
+            is_closed: self.stopped == Stopped::Tolerance,
+        }
+        .verdict(require)
     }
 }
 
 impl Entry {
     pub fn unfinished(outcome: Outcome, effort: Effort) -> Self {
-        Self { outcome: Some(outcome), error: None, finished: false, effort, checkpoint: None }
+        Self { outcome: Some(outcome), error: None, finished: false, effort, outdated: false, checkpoint: None }
     }
 
     pub fn failed(error: String, effort: Effort) -> Self {
-        Self { outcome: None, error: Some(error), finished: true, effort, checkpoint: None }
+        Self { outcome: None, error: Some(error), finished: true, effort, outdated: false, checkpoint: None }
     }
 
-    pub fn record(&self) -> Record {
-        Record {
-            summary: self.outcome.as_ref().map(Summary::of),
+    pub fn synopsis(&self) -> Synopsis {
+        let (Self { finished, effort, outdated, .. }, outcome) = (self, self.outcome.as_ref());
+        let record = Record {
+            summary: outcome.map(Summary::of),
             error: self.error.clone(),
-            finished: self.finished,
-            effort: self.effort,
-        }
+            finished: *finished,
+            effort: *effort,
+            outdated: *outdated,
+            holds: None,
+            sampled: None,
+        };
+        let curve = outcome.and_then(|outcome| outcome.curve.clone());
+        Synopsis { record, curve, sampled: outcome.and_then(|outcome| outcome.sampled) }
     }
 
     /// Takes over whatever another entry of the same key knows better, so no range ever loosens.
     pub(super) fn absorb(&mut self, other: &Self) {
         match (&mut self.outcome, &other.outcome) {
+            _ if other.outdated && !self.outdated => {}
             (Some(ours), Some(theirs)) => ours.absorb(theirs),
             (None, theirs) => self.outcome.clone_from(theirs),
             (Some(_), None) => {}
@@ -128,5 +206,38 @@ impl Entry {
             (entry.error.is_none(), entry.finished, -gap, entry.effort.same_class, entry.effort.seconds)
         };
         rank(self).partial_cmp(&rank(other)) == Some(Ordering::Greater)
+    }
+}
+
+#[cfg(test)]
+impl Record {
+    /// A job that ran for a minute, under a threshold of 1 and the default settings.
+    pub fn example(witnessed: f64, proved: f64, stopped: Stopped) -> Self {
+        let summary = Summary {
+            witnessed,
+            witness_error: 0.0,
+            proved,
+            allowance: 0.0,
+            on_image: witnessed,
+            gap: proved - witnessed,
+            same_class: None,
+            original_class: 0,
+            variant_class: 0,
+            stopped,
+            obstacle: None,
+            sets: 1,
+            seconds: 60.0,
+        };
+        let (max_discrepancy, stop) = (Some(1.0), Stop::Tolerance);
+        let effort = Effort { seconds: 60.0, tolerance: 1e-3, memory: 1, stop, max_discrepancy, same_class: false };
+        Self {
+            summary: Some(summary),
+            error: None,
+            finished: true,
+            effort,
+            outdated: false,
+            holds: None,
+            sampled: None,
+        }
     }
 }

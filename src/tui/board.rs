@@ -25,7 +25,7 @@ pub struct Board {
     pub live: Option<Live>,
     /// One for each worker.
     pub histories: Vec<History>,
-    pub notice: Option<String>,
+    pub notices: Vec<String>,
     /// The job that was last recorded, or else the one with most sets.
     pub latest: Option<usize>,
     /// The one outcome that is held in full, with its job.
@@ -62,7 +62,7 @@ impl Board {
                 let phase = |live: &Option<Live>| live.as_ref().map(|live| live.phase);
                 return phase(&std::mem::replace(&mut self.live, live)) != phase(&self.live);
             }
-            Event::Notice(notice) => self.notice = Some(notice),
+            Event::Notice(notice) => self.notices.push(notice),
             Event::Ended(_) => {}
         }
         false

@@ -49,14 +49,15 @@ fn outcome(job: usize) -> Outcome {
     let slack = if job == 4 { 0.75 } else { 0.0625 * size };
     Outcome {
         original: (0..10).map(f64::from).collect(),
-        variant: (0..10).map(f64::from).collect(),
+        variant: (0..10).map(|class| f64::from(class) + 0.75 * size).collect(),
         variant_range: witnessed.clone(),
         proved: witnessed.iter().map(|range| range.widen(slack)).collect(),
         witnessed,
         witness: Witness { indices: vec![6 * 32 + 20], values: vec![1.0], ..Witness::default() },
         witnessed_discrepancy: size,
         agreement: Agreement::Unknown,
-        allowance: 0.0,
+        witness_error: 0.0,
+        allowance: 2e-5,
         curve: None,
         sampled: None,
         unchecked_bound: None,
@@ -76,14 +77,16 @@ impl Bench {
         fs::write(&path, CAMPAIGN.replace("DEMO", concat!(env!("CARGO_MANIFEST_DIR"), "/configs/demo"))).unwrap();
         let plan = Plan::load(Campaign::read(&path).unwrap()).unwrap();
         let (listing, mut board) = (Arc::new(Listing::of(&plan)), Board::default());
-        board.absorb(Event::Started(Snapshot { records: vec![None; listing.jobs.len()], listing, stale: 0 }));
+        board.absorb(Event::Started(Snapshot::blank(listing)));
         let (max_discrepancy, stop) = (Some(1.0), Stop::Tolerance);
         let effort = Effort { seconds: 1.0, tolerance: 1e-3, memory: 1, stop, max_discrepancy, same_class: false };
         let entry = |job| match job {
             10 => Entry::failed("the solver failed".into(), effort),
             _ => Entry { finished: true, ..Entry::unfinished(outcome(job), effort) },
         };
-        board.absorb(Event::Recorded((0..42).map(|job| (job, entry(job).record())).collect()));
+        board.absorb(Event::Recorded(
+            (0..42).map(|job| (job, entry(job).synopsis().record(&plan.variants[job % 3].require))).collect(),
+        ));
         for seconds in (1..=20).map(f64::from) {
             let (witnessed, proved) = (0.8 - 0.4 / seconds, 0.9 + 2.0 / seconds);
             let progress = Progress { seconds, witnessed, proved, sets: 123_550, layers: layers() };

@@ -3,7 +3,10 @@
 use std::{fs, path::Path};
 
 use auditor::{
-    analysis::{Agreement, Checkpoint, LayerSets, Obstacle, Outcome, Requirement, Stop, Stopped, Verdict, Witness},
+    analysis::{
+        Agreement, Checkpoint, FactorCurve, LayerSets, Obstacle, Outcome, Requirement, Sampled, Segment, Stop, Stopped,
+        Verdict, Witness,
+    },
     campaign::Key,
     numeric::Interval,
     store::{Effort, Entry, ImageEntry, JobEntry, Listing, Reader, Sharing, VariantEntry, Writer},
@@ -15,6 +18,8 @@ use crate::{
 };
 
 const FORMAT_1: &str = "tests/fixtures/database/format-1.sqlite";
+/// What version 0.1.0 wrote for [`Audit::small`], whose four jobs it passed.
+const FORMAT_1_RUN: &str = "tests/fixtures/database/format-1-run.sqlite";
 
 const EFFORT: Effort = Effort {
     seconds: 60.0,
@@ -35,6 +40,7 @@ fn outcome(witnessed: f64, proved: f64, agreement: Agreement) -> Outcome {
         witness: Witness { indices: vec![0, 3071], values: vec![-0.93, witnessed as f32], ..Witness::default() },
         witnessed_discrepancy: witnessed,
         agreement,
+        witness_error: 0.0,
         allowance: 0.0,
         curve: None,
         sampled: None,
@@ -47,8 +53,10 @@ fn outcome(witnessed: f64, proved: f64, agreement: Agreement) -> Outcome {
     }
 }
 
-/// One entry for each image but the last, under three requirements.
-fn sample() -> (Listing, Vec<(Key, Entry)>) {
+type Sample = (Listing, Vec<(Key, Entry)>);
+
+/// What the fixture of format 1 holds: one entry for each image but the last, under three requirements.
+fn first_sample() -> Sample {
     let refuted = Agreement::Refuted {
         witness: Witness { indices: vec![1], values: vec![0.5], ..Witness::default() },
         original: 1,
@@ -86,26 +94,53 @@ fn sample() -> (Listing, Vec<(Key, Entry)>) {
     (listing, (0..).map(key).zip(entries).collect())
 }
 
-async fn write_sample(path: &Path) -> Writer {
-    let (listing, entries) = sample();
+/// The same jobs, with a value for all that format 2 adds.
+fn sample() -> Sample {
+    let (mut listing, mut entries) = first_sample();
+    listing.variants[1].require.margin = 2.0;
+    let segment = |low, high, proved| Segment {
+        factors: Interval::new(low, high),
+        witnessed: 0.5,
+        proved,
+        same_class: Some(true),
+    };
+    let segments = vec![segment(0.5, 0.75, f64::INFINITY), segment(0.75, 1.25, 0.75), segment(1.25, 1.5, 1.5)];
+    for (image, (_, entry)) in entries.iter_mut().enumerate() {
+        let Some(outcome) = &mut entry.outcome else { continue };
+        outcome.allowance = [0.0, 0.125, -0.0, 1e-9, f64::INFINITY, 0.0][image];
+        outcome.witness_error = [0.0, 0.0, 0.0, f64::INFINITY, 0.125, 0.0][image];
+        outcome.witness.coordinates = vec![1.07];
+        if let Agreement::Refuted { witness, .. } = &mut outcome.agreement {
+            witness.coordinates = vec![0.93];
+        }
+        if image == 3 {
+            outcome.curve = Some(FactorCurve { anchor: 1.0, segments: segments.clone() });
+            outcome.sampled = Some(Sampled { require: listing.variants[1].require, draws: 200, broken: 3 });
+        }
+    }
+    (listing, entries)
+}
+
+async fn write_sample(path: &Path, (listing, entries): Sample) -> Writer {
     let mut writer = Writer::open(path, Sharing::WithReaders).await.unwrap();
     writer.list(&listing).await.unwrap();
     writer.commit(entries).await.unwrap();
     writer
 }
 
-fn save_sample(path: &Path) {
-    block_on(async { write_sample(path).await.close().await.unwrap() });
+fn save_sample(path: &Path, sample: Sample) {
+    block_on(async { write_sample(path, sample).await.close().await.unwrap() });
 }
 
-async fn assert_holds_sample(path: &Path) {
-    let (listing, entries) = sample();
+async fn assert_holds(path: &Path, (listing, entries): Sample) {
     let mut reader = Reader::open(path, None).await.unwrap();
     let snapshot = reader.snapshot().await.unwrap();
     assert_eq!(*snapshot.listing, listing);
     let mut writer = Writer::open(path, Sharing::WithReaders).await.unwrap();
     for (image, (key, entry)) in entries.into_iter().enumerate() {
-        assert_eq!(snapshot.records[3 * image], Some(entry.record()));
+        for job in 3 * image..3 * image + 3 {
+            assert_eq!(snapshot.records[job], Some(entry.synopsis().record(listing.requirement(job))));
+        }
         assert_eq!(reader.outcome(3 * image).await.unwrap(), entry.outcome);
         assert_eq!(writer.checkpoint(&key).await.unwrap(), entry.checkpoint);
     }
@@ -114,48 +149,186 @@ async fn assert_holds_sample(path: &Path) {
 #[test]
 fn every_value_comes_back_exactly() {
     let scratch = Scratch::new();
-    save_sample(&scratch.path("audit.sqlite"));
-    block_on(assert_holds_sample(&scratch.path("audit.sqlite")));
+    save_sample(&scratch.path("audit.sqlite"), sample());
+    block_on(assert_holds(&scratch.path("audit.sqlite"), sample()));
 }
 
 #[test]
 fn a_database_of_the_first_format_opens_whole() {
-    let scratch = Scratch::new();
-    block_on(assert_holds_sample(&scratch.write("audit.sqlite", fs::read(project(FORMAT_1)).unwrap())));
+    let (scratch, (listing, mut entries)) = (Scratch::new(), first_sample());
+    for (_, entry) in &mut entries {
+        entry.outdated = true;
+        entry.outcome.iter_mut().for_each(|outcome| outcome.allowance = f64::INFINITY);
+    }
+    let path = scratch.write("audit.sqlite", fs::read(project(FORMAT_1)).unwrap());
+    block_on(assert_holds(&path, (listing, entries)));
+    let verdicts = sql::<(String, i64)>(&path, "SELECT verdict, count(*) FROM jobs GROUP BY verdict");
+    assert_eq!(verdicts, [("error".into(), 3), ("pending".into(), 3), ("undecided".into(), 18)]);
 }
 
 #[test]
-#[ignore = "writes the fixture, which must never change once its format is released"]
-fn write_the_fixture() {
-    let scratch = Scratch::new();
-    save_sample(&scratch.path("audit.sqlite"));
-    fs::copy(scratch.path("audit.sqlite"), project(FORMAT_1)).unwrap();
+fn each_command_keeps_the_results_of_the_first_format_and_passes_none() {
+    for command in ["report", "report --format json", "report --format junit", "watch", "show", "merge", "run"] {
+        let audit = Audit::small();
+        let path = audit.scratch.write("out/audit.sqlite", fs::read(project(FORMAT_1_RUN)).unwrap());
+        assert_eq!(audit.count("out", "SELECT sum(pass) FROM variant_summary"), 4);
+        const STORED: &str = "SELECT key, ranges, details FROM results WHERE revision <= 4 ORDER BY key";
+        let before = sql::<(Vec<u8>, String, Vec<u8>)>(&path, STORED);
+        let (rest, output) = match command {
+            "merge" => ("out --output merged", "merged"),
+            _ => ("campaign.toml --output out", "out"),
+        };
+        let finished = audit.scratch.run(command.split(' ').chain(rest.split(' ')));
+        let finished = finished.expect_status(if command == "show" { 2 } else { 0 });
+        assert_contains(&format!("{}{}", finished.stdout, finished.stderr), "Results of an earlier auditor: 4.");
+        assert_eq!(sql::<(Vec<u8>, String, Vec<u8>)>(&audit.scratch.path(output).join("audit.sqlite"), STORED), before);
+        let passes = audit.count(output, "SELECT sum(pass) FROM variant_summary");
+        if command == "run" {
+            assert_contains(&finished.stdout, "ran 4 jobs");
+            assert_eq!((passes, audit.count(output, "SELECT count(*) FROM results")), (4, 8));
+            audit.scratch.write("before/audit.sqlite", fs::read(project(FORMAT_1_RUN)).unwrap());
+            let against = audit.scratch.run("report campaign.toml --output out --against before".split(' '));
+            assert_contains(&against.expect_status(0).stdout, "undecided → pass; jobs: 0 worse, 0 better, 2 the same");
+        } else {
+            assert!(passes == 0 && audit.jobs(output).is_empty(), "{command}");
+        }
+    }
+}
+
+/// Every mixture of the evidence that a verdict rests on, with sums that only just miss the threshold.
+fn evidence_sample() -> Sample {
+    let (mut listing, _) = sample();
+    let class_alone = Requirement { same_class: true, ..Requirement::default() };
+    listing.variants.push(VariantEntry { require: class_alone, ..listing.variants[0].clone() });
+    let refuted = Agreement::Refuted { witness: Witness::default(), original: 1, variant: 0 };
+    let mut entries = Vec::new();
+    for (witnessed, proved) in [(0.5, 0.75), (0.5, 1.0), (1.0, 1.5), (1.25, 1.5), (0.5, f64::INFINITY)] {
+        for agreement in [Agreement::Unknown, Agreement::Proved, refuted.clone()] {
+            for allowance in [0.0, 1e-30, 0.25, f64::INFINITY] {
+                for witness_error in [0.0, 0.25f64.next_down(), f64::INFINITY] {
+                    for stopped in [Stopped::Tolerance, Stopped::Time] {
+                        let outcome = outcome(witnessed, proved, agreement.clone());
+                        entries
+                            .push(Entry::unfinished(Outcome { allowance, witness_error, stopped, ..outcome }, EFFORT));
+                    }
+                }
+            }
+        }
+    }
+    let key = |image: usize| Key([(image as u16).to_le_bytes(); 16].as_flattened().try_into().unwrap());
+    let jobs = |image| (0..4).map(move |variant| JobEntry { image, region: 0, variant, key: key(image) });
+    listing.images = (0..entries.len()).map(|number| ImageEntry { number, label: None }).collect();
+    listing.jobs = (0..entries.len()).flat_map(jobs).collect();
+    (listing, (0..).map(key).zip(entries).collect())
 }
 
 #[test]
 fn outcomes_records_and_sql_give_the_same_verdicts() {
     let scratch = Scratch::new();
-    let (path, (listing, entries)) = (scratch.path("audit.sqlite"), sample());
-    save_sample(&path);
+    let (path, (listing, entries)) = (scratch.path("audit.sqlite"), evidence_sample());
+    save_sample(&path, evidence_sample());
+    let snapshot = block_on(async { Reader::open(&path, None).await?.snapshot().await }).unwrap();
     let words: Vec<(String,)> = sql(&path, "SELECT verdict FROM jobs ORDER BY job");
-    for (job, (word,)) in words.iter().enumerate().take(3 * entries.len()) {
-        let (entry, require) = (&entries[job / 3].1, listing.requirement(job));
-        let verdict = entry.outcome.as_ref().map_or(Verdict::Error, |outcome| outcome.verdict(require));
-        assert_eq!(entry.record().verdict(require), verdict);
+    assert_eq!(words.len(), 4 * entries.len());
+    for (job, (word,)) in words.iter().enumerate() {
+        let verdict = entries[job / 4].1.outcome.as_ref().unwrap().verdict(listing.requirement(job));
+        assert_eq!(snapshot.verdict(job), Some(verdict));
         assert_eq!(serde_json::to_value(verdict).unwrap(), **word, "job {job}");
     }
+    assert!(
+        [Verdict::Pass, Verdict::Fail]
+            .iter()
+            .all(|&verdict| (0..words.len()).any(|job| snapshot.verdict(job) == Some(verdict)))
+    );
+}
+
+#[test]
+fn the_views_show_what_is_stored() {
+    let scratch = Scratch::new();
+    let path = scratch.path("audit.sqlite");
+    save_sample(&path, sample());
     let counts = sql::<(i64, i64, i64, i64, i64)>(
         &path,
         "SELECT pass, fail, undecided, error, pending FROM variant_summary ORDER BY variant",
     );
-    assert_eq!(counts, [(3, 1, 2, 1, 1), (1, 2, 3, 1, 1), (5, 0, 1, 1, 1)]);
+    assert_eq!(counts, [(3, 1, 2, 1, 1), (1, 2, 3, 1, 1), (0, 0, 6, 1, 1)]);
     assert_eq!(sql::<(i64,)>(&path, "SELECT image FROM failures"), [(40,), (40,), (20,)]);
-    assert_eq!(sql::<(i64,)>(&path, "SELECT count(*) FROM open_jobs"), [(12,)]);
+    assert_eq!(sql::<(i64,)>(&path, "SELECT count(*) FROM open_jobs"), [(17,)]);
     let ranges = sql::<(String, f64, f64, f64)>(
         &path,
         "SELECT class_name, proved_low, witnessed_high, proved_high FROM class_ranges WHERE job = 15 AND class = 1",
     );
     assert_eq!(ranges, [("dog".to_owned(), f64::NEG_INFINITY, 0.5, f64::INFINITY)]);
+    let factors = sql::<(f64, f64, f64, Option<i64>)>(
+        &path,
+        "SELECT allowance, holds_low, holds_high, sampled_broken FROM jobs WHERE image = 30 ORDER BY job",
+    );
+    assert_eq!(factors, [None, Some(3), None].map(|broken| (1e-9, 0.75, 1.25, broken)));
+}
+
+#[test]
+fn no_flipped_bit_of_a_row_changes_what_is_served() {
+    let scratch = Scratch::new();
+    let (path, (listing, mut entries)) = (scratch.path("audit.sqlite"), sample());
+    entries = vec![entries.remove(3)];
+    save_sample(&path, (listing.clone(), entries.clone()));
+    let (sound, (key, entry)) = (fs::read(&path).unwrap(), &entries[0]);
+    // The row lies alone at the end of its page, from its key on.
+    let is_row =
+        |at: &usize| sound[*at..].starts_with(&key.0) && sound[*at..][..80].windows(7).any(|word| word == b"verdict");
+    let start = (0..sound.len() - 80).find(is_row).unwrap();
+    let row = start..start.next_multiple_of(8192);
+    assert!(row.len() > 300);
+    block_on(async {
+        for place in row {
+            let mut flipped = sound.clone();
+            flipped[place] ^= 1 << (place % 8);
+            fs::write(&path, flipped).unwrap();
+            let mut reader = Reader::open(&path, Some(listing.clone().into())).await.unwrap();
+            let snapshot = reader.snapshot().await.unwrap();
+            assert!(snapshot.records[9].is_none() && snapshot.notices()[0].starts_with("Damaged"), "byte {place}");
+            // Only the key has a second copy, in the index.
+            assert!(reader.outcome(9).await.unwrap().is_none_or(|outcome| Some(outcome) == entry.outcome));
+            reader.close().await.unwrap();
+        }
+    });
+}
+
+#[test]
+fn a_damaged_result_is_named_kept_out_of_a_merge_and_audited_anew() {
+    const DAMAGE: [&str; 3] = [
+        "UPDATE results SET proved = proved / 2 WHERE key = (SELECT key FROM job_keys WHERE id = 1)",
+        "UPDATE results SET details = x'00' WHERE key = (SELECT key FROM job_keys WHERE id = 1)",
+        "UPDATE results SET stopped = 'what' WHERE key = (SELECT key FROM job_keys WHERE id = 1)",
+    ];
+    const NAMED: &str = "Damaged results, which are left out: 1 (pruned, image 0, corner).";
+    let audit = Audit::small();
+    audit.jobs_run(0);
+    let sound = audit.results("out");
+    for (round, damage) in DAMAGE.into_iter().enumerate() {
+        sql::<()>(&audit.scratch.path("out/audit.sqlite"), damage);
+        assert_contains(
+            &audit.scratch.run("report campaign.toml --output out".split(' ')).expect_status(0).stdout,
+            NAMED,
+        );
+        assert_eq!(audit.jobs("out").len(), 3);
+        let merged =
+            audit.scratch.run(["merge", "out", "--output", &format!("merged-{round}")]).expect_status(0).stdout;
+        assert!(merged.contains(NAMED) && merged.contains("Results added: 3"), "{merged}");
+        let rerun = audit.run("out", &[]).expect_status(0).stdout;
+        assert!(rerun.contains(NAMED) && rerun.contains("ran 1 job "), "{rerun}");
+        assert_eq!(audit.results("out"), sound);
+    }
+}
+
+#[test]
+fn a_damaged_checkpoint_is_not_resumed() {
+    let scratch = Scratch::new();
+    let path = scratch.path("audit.sqlite");
+    save_sample(&path, sample());
+    sql::<()>(&path, "UPDATE checkpoints SET open_sets = x'010202'");
+    let checkpoint = block_on(async { Writer::open(&path, Sharing::Private).await?.checkpoint(&Key([5; 32])).await });
+    assert_eq!(checkpoint.unwrap(), None);
 }
 
 #[test]
@@ -163,12 +336,13 @@ fn a_stored_range_never_loosens_and_a_reader_sees_each_change_once() {
     let scratch = Scratch::new();
     let (path, key) = (scratch.path("audit.sqlite"), Key([0; 32]));
     block_on(async {
-        let mut writer = write_sample(&path).await;
+        let mut writer = write_sample(&path, sample()).await;
         let mut reader = Reader::open(&path, None).await.unwrap();
         reader.snapshot().await.unwrap();
         let looser = Entry::unfinished(outcome(0.75, 9.0, Agreement::Unknown), EFFORT);
         for entry in [looser, Entry::failed("a panic".into(), EFFORT)] {
-            let record = writer.commit(vec![(key, entry.clone())]).await.unwrap().remove(0).1;
+            let record =
+                writer.commit(vec![(key, entry.clone())]).await.unwrap().remove(0).1.record(&Requirement::default());
             let summary = record.summary.unwrap();
             assert_eq!((summary.witnessed, summary.proved, summary.same_class), (0.75, 1.0, Some(true)));
             assert_eq!(record.error, entry.error);

@@ -92,6 +92,44 @@ fn an_unfinished_campaign_says_so_and_passes_nothing() {
 }
 
 #[test]
+fn a_report_that_fails_leaves_the_last_one_whole() {
+    let audit = Audit::run(SMALL_CAMPAIGN);
+    audit.markdown();
+    audit.0.write("audit/report-figures/notes.txt", "mine");
+    let state = || {
+        let mut files = [audit.files("."), audit.files("report-figures"), audit.files("report-witnesses")].concat();
+        files.sort();
+        files.into_iter().map(|file| (fs::read(audit.0.path("audit").join(&file)).ok(), file)).collect::<Vec<_>>()
+    };
+    // One of the new files cannot be put in its place.
+    let blocked = audit.0.path("audit/report-witnesses/2-sparse.csv");
+    fs::create_dir(&blocked).unwrap();
+    audit.0.write("audit.toml", SMALL_CAMPAIGN.replace("\"pruned\"", "\"sparse\""));
+    let before = state();
+    assert_contains(&audit.0.run(["report", "audit.toml"]).expect_status(2).stderr, "2-sparse.csv");
+    assert!(state() == before);
+
+    fs::remove_dir(blocked).unwrap();
+    assert_contains(&audit.markdown(), "## sparse");
+    assert!(state().iter().all(|(_, file)| !file.contains("pruned") && !file.contains("draft")));
+    assert_eq!(audit.read("report-figures/notes.txt"), "mine");
+}
+
+#[test]
+fn the_allowance_stands_beside_the_bound_in_every_output() {
+    let audit = Audit::run(&SMALL_CAMPAIGN.replace("= 1.0", "= 100.0"));
+    let job = audit.json("show --json");
+    let allowance = job["allowance"].as_f64().unwrap();
+    let worded = format!("measured allowance {}", auditor::text::at_most(allowance));
+    for output in [audit.print("show"), audit.print("report --format junit"), audit.markdown()] {
+        assert_contains(&output, &worded);
+    }
+    assert_contains(&audit.print("run"), "measured allowance");
+    assert_contains(&audit.print("report --format csv"), &format!(",{},0.0,{},", job["allowance"], job["on_image"]));
+    assert_contains(&audit.read("report-figures/1-qat.classes.svg"), "measured allowance");
+}
+
+#[test]
 fn a_share_tolerates_failures_in_every_format() {
     let audit = Audit::run(&strict());
     let discrepancy =
@@ -211,7 +249,7 @@ fn a_one_output_model_gets_its_band() {
         require = { max_discrepancy = 0.5 }
     "#;
     let audit = Audit::run_in(scratch, campaign);
-    assert_contains(&audit.markdown(), "| b | ❌\u{a0}fail | 0.62");
+    assert_contains(&audit.markdown(), "| b | ❌\u{a0}fail | 0.5000 | 0.62");
     let (dots, legend) = (3 * 8, 1);
     assert_eq!(audit.read("report-figures/1-b.band.svg").matches("<circle").count(), dots + legend);
 }

@@ -20,9 +20,14 @@ fn shards_merge_to_the_results_of_one_run() {
     let stdout = merge(&audit, &["out"], "out").expect_status(0).stdout;
     assert_contains(&stdout, "Results added: 24, improved: 0.\nNo result yet for 8 jobs");
 
-    let array = [("ID", "3"), ("MIN", "1"), ("MAX", "3"), ("COUNT", "3")];
-    let mut task = audit.command("out", &[]);
-    Finished::of(task.envs(array.map(|(name, value)| (format!("SLURM_ARRAY_TASK_{name}"), value)))).expect_status(0);
+    let task_2_of = |[first, last, count]: [&str; 3]| {
+        let array = [("ID", "2"), ("MIN", first), ("MAX", last), ("COUNT", count)];
+        Finished::of(
+            audit.command("out", &[]).envs(array.map(|(name, value)| (format!("SLURM_ARRAY_TASK_{name}"), value))),
+        )
+    };
+    assert_contains(&task_2_of(["2", "2", "1"]).expect_status(2).stderr, "--shard I/N");
+    task_2_of(["0", "2", "3"]).expect_status(0);
     let query = "SELECT image, count(*) FROM jobs WHERE verdict != 'pending' GROUP BY image";
     assert_eq!(sql::<(i64, i64)>(&audit.scratch.path("out/shard-2-of-3.sqlite"), query), [(2, 4), (5, 4)]);
 
@@ -93,6 +98,6 @@ fn a_shard_is_refused_while_it_runs_and_recovered_once_killed() {
 }
 
 #[test]
-fn a_shard_with_no_image_has_nothing_to_do() {
-    assert_contains(&Audit::small().run("out", &["--shard", "2/3"]).expect_status(0).stdout, "0 jobs");
+fn a_shard_with_no_jobs_is_no_pass() {
+    assert_contains(&Audit::small().run("out", &["--shard", "2/3"]).expect_status(3).stdout, "This shard has no jobs");
 }

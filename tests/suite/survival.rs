@@ -2,7 +2,7 @@
 #![cfg(unix)]
 
 use std::{
-    env,
+    env, fs,
     process::Stdio,
     thread,
     time::{Duration, Instant},
@@ -138,6 +138,63 @@ fn a_full_disk_ends_the_run_with_an_intact_database() {
     let stored = audit.count("out", "SELECT count(*) FROM results") as usize;
     assert!(stored >= 4);
     assert_eq!(audit.jobs_run(0), 24 * 2 * 9 - stored);
+}
+
+#[test]
+fn a_run_whose_output_is_removed_ends_in_an_error() {
+    let audit = Audit::endless(60.0);
+    let errors = fs::File::create(audit.scratch.path("errors")).unwrap();
+    let running = Running::until(audit.command("out", &[]).stderr(errors), "running");
+    eventually(|| fs::remove_dir_all(audit.scratch.path("out")).is_ok());
+    assert!(!running.finish().expect_status(2).stdout.contains("The results are in"));
+    assert_contains(&fs::read_to_string(audit.scratch.path("errors")).unwrap(), "was removed or moved");
+}
+
+/// Has the kernel answer a command's requests for locks as Lustre does when mounted without them.
+#[cfg(all(target_os = "linux", target_endian = "little", target_pointer_width = "64"))]
+fn without_locks(command: &mut std::process::Command) -> &mut std::process::Command {
+    use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, BPF_W, sock_filter};
+    let step = |code: u32, k: u32, jt, jf| sock_filter { code: code as u16, jt, jf, k };
+    let load = |offset| step(BPF_LD | BPF_W | BPF_ABS, offset, 0, 0);
+    let skip = |value: i64, if_equal, otherwise| step(BPF_JMP | BPF_JEQ, value as u32, if_equal, otherwise);
+    let (call, second_argument) = (0, 24);
+    let mut filter = [
+        load(call),
+        skip(libc::SYS_flock, 4, 0),
+        skip(libc::SYS_fcntl, 0, 4),
+        load(second_argument),
+        skip(libc::F_GETLK.into(), 1, 0),
+        skip(libc::F_SETLK.into(), 0, 1),
+        step(BPF_RET, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32, 0, 0),
+        step(BPF_RET, libc::SECCOMP_RET_ALLOW, 0, 0),
+    ];
+    // SAFETY: the hook makes only system calls, on a filter that it owns.
+    unsafe {
+        std::os::unix::process::CommandExt::pre_exec(command, move || {
+            let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
+            let is_set = libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0
+                && libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &program) == 0;
+            if is_set { Ok(()) } else { Err(std::io::Error::last_os_error()) }
+        })
+    }
+}
+
+#[test]
+#[cfg(all(target_os = "linux", target_endian = "little", target_pointer_width = "64"))]
+fn every_command_works_on_a_file_system_without_locks() {
+    let audit = Audit::small();
+    for (command, line) in [
+        ("run campaign.toml --shard 0/2", "ran 2 jobs"),
+        ("merge out", "Results added: 2"),
+        ("report campaign.toml", "2 of 4 jobs still to run"),
+        ("run campaign.toml", "ran 2 jobs"),
+        ("show campaign.toml", "Witness"),
+        ("watch campaign.toml", "2 pass"),
+    ] {
+        let mut program = crate::support::auditor();
+        program.current_dir(audit.scratch.path("")).args(command.split(' ')).args(["--output", "out"]);
+        assert_contains(&Finished::of(without_locks(&mut program)).expect_status(0).stdout, line);
+    }
 }
 
 #[test]

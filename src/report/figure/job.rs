@@ -30,13 +30,15 @@ fn whisker(chart: &Chart, row: usize, origin: f64, range: Interval, colour: RGBC
 }
 
 /// For each class, the outputs on the left and their difference on the right.
-pub fn whiskers(title: &str, classes: &[ClassRange], threshold: Option<f64>) -> Result<String> {
-    let legend = [
+pub fn whiskers(title: &str, classes: &[ClassRange], allowance: f64, threshold: Option<f64>) -> Result<String> {
+    let mut legend = vec![
         (Mark::Ring(INK), "original on the image"),
-        (Mark::Bar(BLUE), "variant, guaranteed over the region"),
-        (Mark::Bar(VERMILION), "reaches past the threshold"),
-        (Mark::Threshold, "threshold"),
+        (Mark::Bar(BLUE), "variant, proved"),
+        (Mark::Bar(AMBER), "measured allowance"),
     ];
+    legend.extend(
+        threshold.iter().flat_map(|_| [(Mark::Bar(VERMILION), "past the threshold"), (Mark::Threshold, "threshold")]),
+    );
     card(title, &legend, 24 * classes.len().max(2) as u32, |area| {
         let names: Vec<_> = classes.iter().map(|class| &class.name[..]).collect();
         let (left, right) = area.split_horizontally(520);
@@ -46,7 +48,8 @@ pub fn whiskers(title: &str, classes: &[ClassRange], threshold: Option<f64>) -> 
         let x = span(
             classes
                 .iter()
-                .flat_map(|class| [class.difference.low, class.difference.high])
+                .flat_map(|class| [class.difference, class.difference.widen(allowance)])
+                .flat_map(|range| [range.low, range.high])
                 .chain(limits.clone())
                 .chain([0.0]),
         );
@@ -55,7 +58,10 @@ pub fn whiskers(title: &str, classes: &[ClassRange], threshold: Option<f64>) -> 
             differences.plotting_area().draw(&dashes([(limit, 0.0), (limit, -(classes.len() as f64))]))?;
         }
         for (row, class) in classes.iter().enumerate() {
-            let is_beyond = threshold.is_some_and(|limit| class.difference.magnitude() > limit);
+            let allowed = class.difference.widen(allowance);
+            let ends = [allowed.low, allowed.high].map(|end| (shown(end, &differences.x_range()), middle(row)));
+            differences.plotting_area().draw(&PathElement::new(ends, AMBER.stroke_width(10)))?;
+            let is_beyond = threshold.is_some_and(|limit| allowed.magnitude() > limit);
             let colour = if is_beyond { VERMILION } else { BLUE };
             whisker(&outputs, row, class.original, class.variant, colour)?;
             whisker(&differences, row, 0.0, class.difference, colour)?;

@@ -10,13 +10,13 @@ pub struct Spread<'a> {
     pub verdict: Verdict,
     pub threshold: Option<f64>,
     pub median: f64,
-    /// For each image, in rising order. There is at least one.
-    pub values: Vec<f64>,
+    /// For each image, in rising order, with its verdict. There is at least one.
+    pub values: Vec<(f64, Option<Verdict>)>,
 }
 
 impl Spread<'_> {
     fn worst(&self) -> f64 {
-        self.values[self.values.len() - 1]
+        self.values[self.values.len() - 1].0
     }
 }
 
@@ -27,16 +27,16 @@ fn discrepancy_range(variants: &[Spread]) -> Range<f64> {
     from_zero(near.chain([worst]))
 }
 
+fn verdict_legend(variants: &[Spread]) -> Vec<(Mark, &'static str)> {
+    let threshold = variants.iter().find_map(|variant| variant.threshold).map(|_| (Mark::Threshold, "threshold"));
+    let verdicts = [(Mark::Bar(GREEN), "passes"), (Mark::Bar(VERMILION), "fails"), (Mark::Bar(AMBER), "undecided")];
+    verdicts.into_iter().chain(threshold).collect()
+}
+
 /// Size against discrepancy: the best variants lie at the bottom left.
 pub fn trade_off(variants: &[Spread]) -> Result<String> {
-    let legend = [
-        (Mark::Dot(INK), "worst job"),
-        (Mark::Ring(INK), "median"),
-        (Mark::Bar(GREEN), "passes"),
-        (Mark::Bar(VERMILION), "fails"),
-        (Mark::Bar(AMBER), "undecided"),
-        (Mark::Threshold, "threshold"),
-    ];
+    let legend =
+        [&[(Mark::Dot(INK), "worst job"), (Mark::Ring(INK), "median")], &verdict_legend(variants)[..]].concat();
     card("Size against discrepancy", &legend, 300, |area| {
         let largest = variants.iter().map(|variant| variant.bytes).max().unwrap_or(0) as f64;
         let (unit, name) = if largest < 2e6 { (1e3, "file size (kB)") } else { (1e6, "file size (MB)") };
@@ -69,15 +69,10 @@ pub fn trade_off(variants: &[Spread]) -> Result<String> {
     })
 }
 
-/// A histogram for each variant, all on one axis.
+/// A histogram for each variant, all on one axis. Each bar is stacked by its images' verdicts.
 pub fn distribution(variants: &[Spread]) -> Result<String> {
     const BINS: f64 = 60.0;
-    let legend = [
-        (Mark::Bar(BLUE), "within the threshold"),
-        (Mark::Bar(VERMILION), "beyond it"),
-        (Mark::Threshold, "threshold"),
-    ];
-    card("Discrepancy over the images", &legend, 64 * variants.len() as u32, |area| {
+    card("Discrepancy over the images", &verdict_legend(variants), 64 * variants.len() as u32, |area| {
         let x = discrepancy_range(variants);
         let names: Vec<_> = variants.iter().map(|variant| variant.name).collect();
         let chart =
@@ -87,7 +82,7 @@ pub fn distribution(variants: &[Spread]) -> Result<String> {
             // The threshold is the edge of a bin, so that no bar mixes the two sides.
             let limit = variant.threshold.filter(|limit| x.contains(limit));
             let edge = limit.unwrap_or(x.end);
-            let bin = |value: &f64| ((shown(*value, &x) - edge) / step).ceil();
+            let bin = |(value, _): &(f64, _)| ((shown(*value, &x) - edge) / step).ceil();
             let bins: Vec<_> = variant.values.chunk_by(|a, b| bin(a) == bin(b)).collect();
             let tallest = bins.iter().map(|values| values.len()).max().unwrap_or(1) as f64;
             let floor = middle(row) - 0.5;
@@ -96,8 +91,18 @@ pub fn distribution(variants: &[Spread]) -> Result<String> {
                 let (place, height) = (bin(&values[0]), (0.8 * values.len() as f64 / tallest).max(0.05));
                 let left = shown(edge + (place - 0.92) * step, &x);
                 let right = shown(edge + (place - 0.04) * step, &x).max(left + 0.3 * step);
-                let colour = if place > 0.0 { VERMILION } else { BLUE };
-                plot.draw(&Rectangle::new([(left, floor + height), (right, floor)], colour.filled()))?;
+                let count = |verdict| values.iter().filter(|value| value.1 == Some(verdict)).count();
+                let [failing, passing] = [Verdict::Fail, Verdict::Pass].map(count);
+                let mut bottom = floor;
+                for (images, colour) in
+                    [(failing, VERMILION), (values.len() - failing - passing, AMBER), (passing, GREEN)]
+                {
+                    let top = bottom + height * images as f64 / values.len() as f64;
+                    if images > 0 {
+                        plot.draw(&Rectangle::new([(left, top), (right, bottom)], colour.filled()))?;
+                    }
+                    bottom = top;
+                }
             }
             if let Some(limit) = limit {
                 plot.draw(&dashes([(limit, floor), (limit, floor + 1.0)]))?;

@@ -5,15 +5,15 @@ mod scope;
 mod summary;
 mod variant;
 
-use std::{fs, path::PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use rayon::prelude::*;
 
 use super::{
     Changes,
     figure::{self, Spread},
-    folder::Folder,
+    folder::{Draft, Folder},
     markup::{markdown, table},
     ranking::{self, Ranked},
     witnesses::Exporter,
@@ -43,8 +43,8 @@ impl<'a> Report<'a> {
     /// Writes into the campaign's output folder, with the witnesses of up to `witnesses` jobs for
     /// each variant. Returns the page's path.
     pub async fn write(&self, reader: &mut Reader, against: Option<&Changes>, witnesses: usize) -> Result<PathBuf> {
-        let (plan, output) = (self.plan, &self.plan.campaign.output);
-        let figures = Folder::fresh(output, "report-figures")?;
+        let (plan, draft) = (self.plan, Draft::new(&self.plan.campaign.output)?);
+        let figures = draft.figures();
         let mut studies = Vec::new();
         for ranked in self.measured().take(VARIANTS_SHOWN) {
             studies.extend(variant::Study::read(self, ranked, reader).await?);
@@ -65,13 +65,9 @@ impl<'a> Report<'a> {
                 "Only the first {VARIANTS_SHOWN} variants have a section. `auditor show` explains any job.\n\n"
             );
         }
-        let folder = Folder::fresh(output, "report-witnesses")?;
+        let folder = draft.witnesses();
         page += &self.witnesses(reader, Exporter { plan, snapshot: self.snapshot, folder, limit: witnesses }).await?;
-
-        let path = output.join("report.md");
-        fs::write(&path, format!("{}\n", page.trim_end()))
-            .with_context(|| format!("cannot write {}", path.display()))?;
-        Ok(path)
+        draft.publish(&format!("{}\n", page.trim_end()))
     }
 
     fn variant(&self, ranked: &Ranked) -> &'a Variant {
@@ -90,13 +86,16 @@ impl<'a> Report<'a> {
     fn comparison(&self, figures: &Folder) -> Result<String> {
         let spread = |ranked: &Ranked| {
             let variant = self.variant(ranked);
+            let mut values: Vec<_> =
+                ranked.images.iter().filter_map(|image| Some((image.witnessed?, image.verdict))).collect();
+            values.sort_unstable_by(|a, b| a.0.total_cmp(&b.0));
             Some(Spread {
                 name: &variant.label,
                 bytes: variant.model.file_bytes,
                 verdict: ranked.verdict(),
                 threshold: variant.require.max_discrepancy,
                 median: ranked.median?,
-                values: ranked.by_image.clone(),
+                values,
             })
         };
         let spreads: Vec<_> = self.ranked.iter().filter_map(spread).take(VARIANTS_SHOWN).collect();

@@ -18,9 +18,10 @@ impl Report<'_> {
         let (plan, search) = (self.plan, self.plan.campaign.search);
         let mut page = String::from(
             "## What was proved\n\nA job is one variant on one image over one region. It passes if the requirement is \
-             proved for every input of the region, with the analysis's own rounding error included. It fails if a \
-             replayed input breaks the requirement. Nothing is claimed about other images or regions, nor about a \
-             float model's own float32 rounding, whose measured size is given with each worst job.\n\n",
+             proved for every input of the region, with the analysis's own rounding error included, and with room for \
+             the allowance. It fails if a replayed input breaks the requirement. The allowance is measured, not proved: \
+             it is how far a runtime's own rounding of float layers may move the difference, and 0 where every layer is \
+             bit-true. Nothing is claimed about other images or regions.\n\n",
         );
         let model = |(name, file, model): (&str, String, &Model)| {
             let softmax = if model.softmax_stripped { ", less its final softmax" } else { "" };

@@ -36,74 +36,85 @@ impl Report<'_> {
             let (open, all) = (text::count(open), text::counted(records.len(), "job"));
             format!("The audit is not finished: {open} of {all} still to run. The figures cover only what is stored.")
         });
-        unfinished.into_iter().chain(self.snapshot.stale_notice()).collect()
+        let doubtful: usize = self.ranked.iter().map(|ranked| ranked.standing.doubtful).sum();
+        let doubtful = (doubtful > 0).then(|| {
+            let jobs = text::counted(doubtful, "job");
+            format!("In {jobs}, marked ≈, the error of evaluating the witness could not be bounded.")
+        });
+        unfinished.into_iter().chain(doubtful).chain(self.snapshot.notices()).collect()
     }
 
     pub(super) fn summary(&self) -> String {
         let mut page =
             format!("# Audit: {}\n\n**{}**\n\n", markdown(&self.plan.campaign.name), markdown(&self.conclusion()));
-        page.extend(self.caveats().iter().map(|caveat| format!("> [!WARNING]\n> {caveat}\n\n")));
+        page.extend(self.caveats().iter().map(|caveat| {
+            format!("> [!WARNING]\n> {}\n\n", markdown(caveat).replace(r"\`auditor run\`", "`auditor run`"))
+        }));
         page += &self.ranking();
-        page += "Discrepancies are the largest difference of any output. A real input attains *worst*, and none in any \
-                 region exceeds *proved*. *Class changes* counts the jobs with an input that the two models classify \
-                 differently; *found* means that there may be more, which `same_class` would settle. \
-                 Accuracy is on the audited images.\n\n";
-        page + &self.shares()
-    }
-
-    fn model_cells(&self, model: &Model, accuracy: Accuracy) -> [String; 3] {
-        let has_accuracy = accuracy.total > 0 && model.graph.output_count() > 1;
-        [
-            present::file_size(model).replace(' ', "\u{a0}"),
-            text::percent(sparsity(model)),
-            if has_accuracy { text::percent(accuracy.share()) } else { NONE.into() },
-        ]
+        page += "Discrepancies are the largest difference of any output. The worst on an unchanged image is under \
+                 *image alone*, a real input of a region attains *worst*, and none exceeds *proved*. A pass needs that \
+                 bound plus the *allowance*, which is measured, for the runtime's own rounding. *Class changes* counts \
+                 the jobs with an input that the two models classify differently; *found* means that there may be more, \
+                 which `same_class` would settle.\n\n";
+        page + &self.shares() + &self.sizes()
     }
 
     fn ranking(&self) -> String {
         let row = |ranked: &Ranked| {
             let (variant, standing) = (self.variant(ranked), &ranked.standing);
-            let [size, sparsity, accuracy] = self.model_cells(&variant.model, ranked.accuracy);
             let changes = match (standing.class_changes, standing.class_unknown) {
+                _ if variant.model.graph.output_count() == 1 => NONE.into(),
                 (0, 1..) => "none found".into(),
                 (found, 1..) => format!("{} found", text::count(found)),
                 (all, 0) => format!("{} of {}", text::count(all), text::count(standing.measured)),
             };
-            let [worst, proved, median, changes] = match ranked.median {
+            // A job with no ranges has no bound.
+            let is_bounded = standing.measured == standing.tally.jobs.total();
+            let doubt = if standing.doubtful > 0 { "≈" } else { "" };
+            let [on_image, worst, proved, allowance, median, changes] = match ranked.median {
                 Some(median) => [
-                    text::at_least(standing.worst_witnessed),
-                    // A job with no ranges has no bound.
-                    if standing.measured == standing.tally.jobs.total() {
-                        text::at_most(standing.worst_proved)
-                    } else {
-                        NONE.into()
-                    },
+                    format!("{doubt}{}", text::at_least(standing.worst_on_image)),
+                    format!("{doubt}{}", text::at_least(standing.worst_witnessed)),
+                    if is_bounded { text::at_most(standing.worst_proved) } else { NONE.into() },
+                    text::at_most(standing.worst_allowance),
                     text::number(median),
                     changes,
                 ],
-                None => [NONE; 4].map(String::from),
+                None => [NONE; 6].map(String::from),
             };
-            let changes = if variant.model.graph.output_count() > 1 { changes } else { NONE.into() };
             let (name, limit) = (markdown(&variant.label), present::threshold(variant.require.max_discrepancy));
-            [name, badge(Some(ranked.verdict())), worst, proved, median, limit, size, sparsity, accuracy, changes]
+            [name, badge(Some(ranked.verdict())), on_image, worst, proved, allowance, limit, median, changes]
         };
-        let mut original: [String; 10] = Default::default();
-        original[0] = "*original*".into();
-        original[6..9]
-            .clone_from_slice(&self.model_cells(&self.plan.original, ranking::original_accuracy(self.snapshot)));
         let headings = [
             "Variant",
             "Verdict",
+            "Image alone>",
             "Worst>",
             "Proved>",
-            "Median>",
+            "Allowance>",
             "Threshold>",
-            "Size>",
-            "Sparsity>",
-            "Accuracy>",
+            "Median>",
             "Class changes>",
         ];
-        table(headings, self.ranked.iter().map(row).chain([original]))
+        table(headings, self.ranked.iter().map(row))
+    }
+
+    fn sizes(&self) -> String {
+        let row = |name: String, model: &Model, accuracy: Accuracy| {
+            let has_accuracy = accuracy.total > 0 && model.graph.output_count() > 1;
+            [
+                name,
+                present::file_size(model).replace(' ', "\u{a0}"),
+                text::percent(sparsity(model)),
+                if has_accuracy { text::percent(accuracy.share()) } else { NONE.into() },
+            ]
+        };
+        let variants = self.ranked.iter().map(|ranked| {
+            let variant = self.variant(ranked);
+            row(markdown(&variant.label), &variant.model, ranked.accuracy)
+        });
+        let original = row("*original*".into(), &self.plan.original, ranking::original_accuracy(self.snapshot));
+        table(["Model", "Size>", "Sparsity>", "Accuracy on these images>"], variants.chain([original]))
     }
 
     fn shares(&self) -> String {

@@ -27,7 +27,7 @@ pub(super) struct Study<'a> {
     pub case: Case<'a>,
     outcome: Outcome,
     /// For a one-output model: jobs in the worst one's region, spread over the images.
-    band: Vec<(Case<'a>, Outcome)>,
+    band: Vec<(Case<'a>, BandPoint)>,
 }
 
 impl<'a> Study<'a> {
@@ -39,7 +39,12 @@ impl<'a> Study<'a> {
             let jobs: Vec<_> =
                 ranked.jobs.iter().filter(|&&job| report.case(job).job.region == case.job.region).collect();
             for &job in jobs.iter().copied().step_by(jobs.len().div_ceil(BAND_IMAGES)) {
-                band.extend(reader.outcome(job).await?.map(|outcome| (report.case(job), outcome)));
+                let point = |outcome: Outcome| BandPoint {
+                    original: outcome.original[0],
+                    range: outcome.variant_range[0],
+                    samples: Vec::new(),
+                };
+                band.extend(reader.outcome(job).await?.map(|outcome| (report.case(job), point(outcome))));
             }
         }
         Ok(Some(Self { verdict: ranked.verdict(), worst, case, outcome, band }))
@@ -51,11 +56,21 @@ impl<'a> Study<'a> {
             |name: &str, description, svg: String| figures.figure(&format!("{stem}.{name}"), description, &svg);
         let row = |&job: &usize| {
             let case = report.case(job);
-            let [witnessed, proved] = case.bounds();
-            [markdown(&case.image()), markdown(&case.patch().name), badge(case.verdict()), witnessed, proved]
+            let [on_image, witnessed, proved, allowance] = case.bounds();
+            [
+                markdown(&case.image()),
+                markdown(&case.patch().name),
+                badge(case.verdict()),
+                on_image,
+                witnessed,
+                proved,
+                allowance,
+            ]
         };
         let mut page = format!("## {}: {}\n\n", markdown(&case.variant().label), present::word(Some(self.verdict)));
-        page += &table(["Worst images", "Region", "Verdict", "Witnessed>", "Proved>"], self.worst.iter().map(row));
+        let headings =
+            ["Worst images", "Region", "Verdict", "Image alone>", "Witnessed>", "Proved>", "Measured allowance>"];
+        page += &table(headings, self.worst.iter().map(row));
 
         let explanation = case.explain(&self.outcome)?;
         page += &format!("The worst job is image {}, {}:\n\n", markdown(&case.image()), markdown(&case.patch().name));
@@ -100,15 +115,20 @@ impl<'a> Study<'a> {
             difference: self.outcome.proved[class],
         };
         let ranges: Vec<_> = classes.iter().map(range).collect();
-        figure::whiskers(&self.case.title(), &ranges, self.case.variant().require.max_discrepancy)
+        figure::whiskers(
+            &self.case.title(),
+            &ranges,
+            self.outcome.allowance,
+            self.case.variant().require.max_discrepancy,
+        )
     }
 
     fn band(&self) -> Result<String> {
         let (plan, variant) = (self.case.plan, self.case.variant());
-        let point = |(case, outcome): &(Case, Outcome)| {
+        let point = |(case, point): &(Case, BandPoint)| {
             let (image, region) = (plan.input(case.job.image), plan.region(case.job.image, case.job.region));
             let samples = sample_outputs(&variant.model.graph, &image, &region, variant.require.outputs, BAND_SAMPLES);
-            BandPoint { original: outcome.original[0], range: outcome.variant_range[0], samples: samples.concat() }
+            BandPoint { samples: samples.concat(), ..*point }
         };
         let mut points: Vec<_> = self.band.par_iter().map(point).collect();
         points.sort_by(|a, b| a.original.total_cmp(&b.original));

@@ -4,7 +4,7 @@ use ratatui::widgets::{Clear, Row, Table};
 
 use super::*;
 
-const ENTRIES: [(&str, &str); 17] = [
+const ENTRIES: [(&str, &str); 19] = [
     ("1 2 3, tab", "overview, workers, jobs"),
     ("↑↓, j k", "move; also page up and down, g and G"),
     ("←→, h l", "more variants, or the next job's page"),
@@ -15,9 +15,11 @@ const ENTRIES: [(&str, &str); 17] = [
     ("x", "skip the selected job (in run)"),
     ("q, ctrl-c", "leave; a run saves its jobs and stops"),
     ("", ""),
+    ("on image", "the discrepancy on the unchanged image"),
     ("witnessed", "a discrepancy that a real input attains"),
     ("proved", "no input of the region exceeds this"),
-    ("✓ pass", "proved within the threshold"),
+    ("allowance", "the runtime's own rounding: measured, not proved"),
+    ("✓ pass", "proved, with the allowance, within the threshold"),
     ("✗ fail", "witnessed beyond it, or the class changes"),
     ("? undecided", "neither yet; the job's page says why"),
     ("! error", "the job could not run"),

@@ -3,6 +3,12 @@
 use ratatui::widgets::{Block, Cell, Table};
 
 use super::{theme::right, *};
+use crate::tui::list::Order;
+
+/// The headings of a job's figures: those of `Case::bounds`, and then its cost.
+const FIGURES: [&str; 6] = ["on image", "witnessed", "proved", "allowance", "time", "sets"];
+/// From this width on, a verdict has its word as well as its sign.
+const WORDY: u16 = 96;
 
 impl Scene<'_> {
     pub(super) fn jobs(self, frame: &mut Frame, area: Rect) {
@@ -24,28 +30,35 @@ impl Scene<'_> {
 
     pub(super) fn job_table(self, frame: &mut Frame, area: Rect, panel: Block, jobs: &[usize], cursor: usize) {
         let inner = panel.inner(area);
-        let mut widths =
-            vec![Length(1), Length(11), Fill(3), Fill(5), Fill(3), Length(9), Length(9), Length(7), Length(9)];
-        widths.truncate(match inner.width {
-            ..72 => 7,
-            72..96 => 8,
-            _ => 9,
-        });
+        let figures = self.figures_shown(inner.width);
+        let mut widths = vec![Length(1), Length(if inner.width < WORDY { 1 } else { 11 }), Fill(3), Fill(4), Fill(3)];
+        widths.extend(figures.iter().map(|_| Length(9)));
         let columns = Layout::horizontal(&widths).spacing(1).split(inner);
         let row = |place: usize| {
             let case = self.case(jobs[place]);
             let names = [&case.variant().label, &case.image(), &case.patch().name];
             let names = (2..).zip(names).map(|(column, name)| text::clipped(name, columns[column].width.into()).into());
-            let effort = case.summary().map(|summary| [text::duration(summary.seconds), text::count(summary.sets)]);
-            let figures = case.bounds().into_iter().chain(effort.unwrap_or_default()).map(right);
-            let cells: Vec<Cell> =
-                [self.job_badge(jobs[place]).into()].into_iter().chain(names).chain(figures).collect();
-            theme::cursor(cells.into_iter().take(widths.len() - 1), place == cursor)
+            let cost = case.summary().map(|summary| [text::duration(summary.seconds), text::count(summary.sets)]);
+            let all = [&case.bounds()[..], &cost.unwrap_or_default()].concat();
+            let figures = figures.iter().map(|&figure| right(all[figure].clone()));
+            let badge = Cell::from(self.job_badge(jobs[place]));
+            theme::cursor([badge].into_iter().chain(names).chain(figures), place == cursor)
         };
         let shown = self.view.list_scroll.around(cursor, jobs.len(), usize::from(inner.height).saturating_sub(1));
-        let names = ["", "verdict", "variant", "image", "region", "witnessed", "proved", "time", "sets"];
-        let table =
-            Table::new(shown.map(row), &widths).header(theme::headings(names.into_iter().take(widths.len()), 5));
-        frame.render_widget(table.block(panel), area);
+        let names = ["", if inner.width < WORDY { "" } else { "verdict" }, "variant", "image", "region"];
+        let headings = names.into_iter().chain(figures.iter().map(|&figure| FIGURES[figure]));
+        frame
+            .render_widget(Table::new(shown.map(row), &widths).header(theme::headings(headings, 5)).block(panel), area);
+    }
+
+    /// Places in [`FIGURES`]. A narrow list that is sorted by a cost shows that in place of the first.
+    fn figures_shown(self, width: u16) -> &'static [usize] {
+        match (width, self.view.tab, self.view.jobs.order) {
+            (..72, ..) => &[1, 2, 3],
+            (116.., ..) => &[0, 1, 2, 3, 4, 5],
+            (_, Tab::Jobs, Order::Time) => &[1, 2, 3, 4],
+            (_, Tab::Jobs, Order::Sets) => &[1, 2, 3, 5],
+            _ => &[0, 1, 2, 3],
+        }
     }
 }

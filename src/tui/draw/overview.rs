@@ -11,9 +11,9 @@ use crate::{present, store::Live};
 
 impl Scene<'_> {
     pub(super) fn overview(self, frame: &mut Frame, area: Rect) {
-        let notice = self.board.notice.as_deref().map(text::printable);
+        let notice = text::printable(&self.board.notices.join(" "));
         let notice_rows =
-            notice.as_ref().map_or(0, |notice| notice.width().div_ceil(usize::from(area.width) - 10) as u16);
+            notice.width().div_ceil(usize::from(area.width) - 10).min(usize::from(area.height / 4)) as u16;
         let all = self.board.standings.len();
         let room = all.min(usize::from(area.height.saturating_sub(12 + notice_rows) / 2).max(1));
         let first = self.view.variant_scroll.within(all, room);
@@ -25,7 +25,7 @@ impl Scene<'_> {
         let [gauges, remark, table, grid, worst] = Layout::vertical(heights).areas(area);
 
         self.gauges(frame, gauges.inner(Margin::new(1, 0)));
-        let notice = Paragraph::new(notice.unwrap_or_default()).yellow().wrap(Wrap { trim: true });
+        let notice = Paragraph::new(notice).yellow().wrap(Wrap { trim: true });
         frame.render_widget(notice, remark.inner(Margin::new(1, 0)));
         self.variants(frame, table, variants.clone());
         self.grid(frame, grid, variants, lines);

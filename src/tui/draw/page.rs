@@ -90,7 +90,7 @@ fn class_table(frame: &mut Frame, area: Rect, case: &Case, outcome: &Outcome, ro
         let (proved, witnessed) = (outcome.proved[class], outcome.witnessed[class]);
         let style = match limit {
             Some(limit) if witnessed.magnitude() > limit => Style::new().red().bold(),
-            Some(limit) if proved.magnitude() > limit => Style::new().yellow().bold(),
+            Some(limit) if proved.magnitude() + outcome.allowance > limit => Style::new().yellow().bold(),
             _ => Style::new(),
         };
         let mut cells = vec![text::clipped(&case.plan.class_name(class), 10).into()];
