@@ -109,6 +109,10 @@ pub enum PoolRule {
     FloatSum,
     /// qnnpack, and ONNX Runtime's global pool, scale `S` once.
     ScaledSum,
+    /// XNNPACK does too, but divides by `k` last.
+    ScaledMean,
+    /// LiteRT divides the sum of the codes themselves, with ties away from zero.
+    RawMean,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -136,6 +140,10 @@ impl IntPool {
             PoolRule::ScaledSum => {
                 (sum(&mut codes) * (self.input.scale / (self.output.scale * count))).round_ties_even() + zero
             }
+            PoolRule::ScaledMean => {
+                (sum(&mut codes) * (self.input.scale / self.output.scale / count)).round_ties_even() + zero
+            }
+            PoolRule::RawMean => (f64::from(codes.sum::<i32>()) / divisor as f64).round() as f32,
         };
         (code as i32).clamp(self.output.low, self.output.high)
     }
@@ -156,7 +164,8 @@ impl CodeTable {
         Self { lowest, output, entries: (lowest..lowest + 256).map(|code| function(code) as i16).collect() }
     }
 
-    /// `function` must never fall as either code rises, as holds for an addition.
+    /// With either code fixed, `function` must be monotone in the other, as sums and products are. Its
+    /// extremes over two ranges of codes then lie at their corners.
     pub fn binary(lowest: i32, output: Quantizer, function: impl Fn(i32, i32) -> i32) -> Self {
         let entries = (0..256 * 256).map(|index| function(lowest + index % 256, lowest + index / 256) as i16);
         Self { lowest, output, entries: entries.collect() }

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 
-use super::Engine;
+use super::engine::Engine;
 use crate::graph::{Activation, CodeTable, Filter, IntConv, Pairing, Quantizer, Requantize, Window};
 
 /// Quantized weights, with a scale and a zero point for each output channel.
@@ -125,38 +125,59 @@ pub fn torch_conv(
     Ok(weights.into_conv(input, output, pairing, requantize))
 }
 
-/// A convolution or dense layer in ONNX Runtime. Only unsigned inputs with signed weights saturate.
-pub fn onnxruntime_conv(
+/// A convolution or dense layer that multiplies its biased sums by one `f32`, as ONNX Runtime and
+/// XNNPACK do. With no `output` it gives the sums themselves, rounded to `f32`.
+pub fn scaled_conv(
     weights: Weights,
     bias: Vec<i32>,
     input: Quantizer,
-    output: Quantizer,
-    saturates: bool,
+    output: Option<Quantizer>,
+    pairing: Pairing,
 ) -> IntConv {
-    let multiplier = weights.each(|scale| input.scale * scale / output.scale);
-    let pairing = if saturates && !weights.is_depthwise() { Pairing::Flattened } else { Pairing::None };
+    let multiplier = weights.each(|scale| output.map_or(1.0, |output| input.scale * scale / output.scale));
+    let output = output.unwrap_or(Quantizer { zero: 0, low: i32::MIN, high: i32::MAX, ..input });
+    let pairing = if weights.is_depthwise() { Pairing::None } else { pairing };
     weights.into_conv(input, output, pairing, Requantize { integer_bias: bias, ..scaling(multiplier, output) })
+}
+
+/// The lowest code of the 8-bit type that both inputs of a kernel have.
+fn common_lowest(a: Quantizer, b: Quantizer) -> Result<i32> {
+    let lowest = whole(a).low.min(whole(b).low);
+    ensure!(
+        lowest >= -128 && [a, b].iter().all(|input| input.high <= lowest + 255),
+        "its inputs are not of one 8-bit type"
+    );
+    Ok(lowest)
 }
 
 /// The sum of two tensors of codes, which have one type.
 pub fn add(engine: Engine, a: Quantizer, b: Quantizer, output: Quantizer) -> Result<CodeTable> {
     let (ratio_a, ratio_b) = (a.scale / output.scale, b.scale / output.scale);
-    let (lowest, whole) = (whole(a).low.min(whole(b).low), whole(output));
-    ensure!(
-        [a, b].iter().all(|input| input.low >= lowest && input.high <= lowest + 255),
-        "its inputs are not of one 8-bit type"
-    );
+    let (lowest, whole) = (common_lowest(a, b)?, whole(output));
     Ok(match engine {
         Engine::Qnnpack => {
             let usable = |ratio: f32| (2f32.powi(-14)..256.0).contains(&ratio);
             ensure!(usable(ratio_a) && usable(ratio_b), "qnnpack cannot add tensors whose scales are so far apart");
-            let shift = 21 - ((ratio_a.max(ratio_b).to_bits() >> 23) as i32 - 127);
+            let shift = 21 - exponent(ratio_a.max(ratio_b));
             let [times_a, times_b] =
                 [ratio_a, ratio_b].map(|ratio| (ratio * 2f32.powi(shift)).round_ties_even() as i64);
             CodeTable::binary(lowest, whole, |x, y| {
                 let sum = i64::from(x - a.zero) * times_a + i64::from(y - b.zero) * times_b;
                 let rounded = sum.signum() * ((sum.abs() + (1 << (shift - 1))) >> shift);
                 (rounded as i32 + output.zero).clamp(output.low, output.high)
+            })
+        }
+        Engine::Xnnpack | Engine::LitertXnnpack => {
+            // A subtraction is an addition with a negative scale.
+            let sizes = [ratio_a.abs(), ratio_b.abs()];
+            let is_usable = sizes.iter().all(|size| (2f32.powi(-10)..256.0).contains(size));
+            ensure!(is_usable, "XNNPACK cannot add tensors whose scales are so far apart");
+            let shift = 20 - exponent(sizes[0].max(sizes[1]));
+            let [times_a, times_b] =
+                [ratio_a, ratio_b].map(|ratio| (ratio * 2f32.powi(shift)).round_ties_even() as i64);
+            CodeTable::binary(lowest, whole, |x, y| {
+                let sum = i64::from(x - a.zero) * times_a + i64::from(y - b.zero) * times_b;
+                (((sum + (1 << (shift - 1))) >> shift) as i32 + output.zero).clamp(output.low, output.high)
             })
         }
         Engine::OnnxruntimeAvx2 | Engine::OnnxruntimeVnni => {
@@ -168,6 +189,11 @@ pub fn add(engine: Engine, a: Quantizer, b: Quantizer, output: Quantizer) -> Res
         }
         _ => CodeTable::binary(lowest, whole, |x, y| output.code(fused_value(x, a) + fused_value(y, b))),
     })
+}
+
+/// `floor(log2 x)` of a positive normal number.
+fn exponent(x: f32) -> i32 {
+    (x.to_bits() >> 23) as i32 - 127
 }
 
 /// Dequantizes, applies a function in `f32`, and quantizes.
@@ -190,13 +216,18 @@ fn fused_value(code: i32, quantizer: Quantizer) -> f32 {
     (code as f32).mul_add(quantizer.scale, -quantizer.zero as f32 * quantizer.scale)
 }
 
-/// ONNX Runtime's product of codes and one constant code.
-pub fn multiply(input: Quantizer, factor: Quantizer, code: i32, output: Quantizer) -> CodeTable {
-    let ratio = input.scale * factor.scale / output.scale;
-    CodeTable::unary(whole(input).low, whole(output), |x| {
-        let product = ((x - input.zero) * (code - factor.zero)) as f32;
-        (product.mul_add(ratio, output.zero as f32).round_ties_even() as i32).clamp(output.low, output.high)
-    })
+/// The product of two tensors of codes, on an engine that scales it in `f32`.
+pub fn multiply(engine: Engine, a: Quantizer, b: Quantizer, output: Quantizer) -> Result<CodeTable> {
+    let (ratio, zero) = (a.scale * b.scale / output.scale, output.zero as f32);
+    let adds_zero_first = matches!(engine, Engine::OnnxruntimeAvx2 | Engine::OnnxruntimeVnni);
+    Ok(CodeTable::binary(common_lowest(a, b)?, whole(output), |x, y| {
+        let product = ((x - a.zero) * (y - b.zero)) as f32;
+        let code = match adds_zero_first {
+            true => product.mul_add(ratio, zero).round_ties_even(),
+            false => (product * ratio).round_ties_even() + zero,
+        };
+        (code as i32).clamp(output.low, output.high)
+    }))
 }
 
 /// An activation as a runtime computes it in `f32`.

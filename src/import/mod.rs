@@ -2,12 +2,15 @@
 //! not understood is refused.
 
 mod engine;
+mod filters;
 mod format;
 mod kernels;
 mod layers;
 mod network;
 mod onnx;
+mod operators;
 pub mod pickle;
+mod signal;
 mod spec;
 mod tensor;
 mod torch;
@@ -19,7 +22,7 @@ use sha2::{Digest, Sha256};
 
 pub use engine::{Arithmetic, Engine};
 pub use layers::{Layer, LayerList, Padding, Pool, Word};
-pub use spec::{ModelSpec, Needs};
+pub use spec::{ModelSpec, Needs, Outputs};
 
 use self::{format::Format, spec::LARGEST_FILE};
 use crate::graph::{Graph, Shape};
@@ -69,7 +72,9 @@ pub fn load(spec: &ModelSpec) -> Result<Model> {
         let input = graph.input_shape();
         let engine = engine.map_or("", Engine::name);
         let precision = engine::narrow_precision(&graph).map(|precision| precision.to_string()).unwrap_or_default();
-        let meaning = format!("{engine}{precision}\n{}x{}x{}\n{settings}", input.channels, input.height, input.width);
+        let ending = if graph.gives_probabilities() { " probabilities" } else { "" };
+        let meaning =
+            format!("{engine}{precision}{ending}\n{}x{}x{}\n{settings}", input.channels, input.height, input.width);
         Ok(Model {
             graph,
             sha256: hex::encode(hash),

@@ -1,11 +1,15 @@
-//! What every format needs while it builds a graph.
+//! What every format needs while it builds a graph: names, counts, and nodes that store a view.
 
 use std::collections::HashMap;
 
 use anyhow::{Result, ensure};
 
-use super::Engine;
+use super::{
+    engine::Engine,
+    signal::{Layout, Signal, ZERO, counts_up},
+};
 use crate::graph::{Activation, Builder, Conv, Graph, IntConv, NodeId, Op, Precision, Quantizer, Shape, Window};
+use ndarray::{ArrayViewD, Zip};
 
 /// The most weights in a model.
 const MOST_PARAMETERS: usize = 1 << 29;
@@ -28,6 +32,8 @@ pub struct Lowered {
 
 /// A [`Builder`] that counts weights, and shares the nodes that several layers would repeat.
 pub struct Network {
+    /// Where the format usually has the channels. It only saves moving values.
+    pub layout: Layout,
     builder: Builder,
     names: Vec<String>,
     parameters: usize,
@@ -39,6 +45,7 @@ pub struct Network {
 impl Network {
     pub fn new(input: Shape) -> Result<Self> {
         Ok(Self {
+            layout: Layout::ChannelsFirst,
             builder: Builder::new(input)?,
             names: vec!["input".into()],
             parameters: 0,
@@ -141,6 +148,78 @@ impl Network {
         }
         let sources = (0..shape.len()).map(|planar| Some(shape.stored_index(planar) as u32)).collect();
         self.follow(input, "flatten", Op::Gather { sources, shape: Shape::vector(shape.len()) })
+    }
+
+    /// The node of a model's outputs: the tensor's real values, in its own order.
+    pub fn output(&mut self, signal: &Signal) -> Result<NodeId> {
+        let flat = self.flat(signal)?;
+        flat.codes.map_or(Ok(flat.node), |codes| self.dequantize(flat.node, codes))
+    }
+
+    /// The tensor, stored as a vector in its own order.
+    pub fn flat(&mut self, signal: &Signal) -> Result<Signal> {
+        let node = self.gathered(signal.node, signal.view.view(), Shape::vector(signal.view.len()))?;
+        Signal { codes: signal.codes, ..Signal::along(node, &[signal.view.len()], 0) }.reshaped(signal.dims())
+    }
+
+    /// A node that stores a batch of one image or sequence.
+    pub fn as_image(&mut self, signal: &Signal, layout: Layout) -> Result<NodeId> {
+        signal.image_shape(layout)?;
+        self.stored_along(signal, layout.channel_axis(signal.dims().len()))
+    }
+
+    /// A node that stores the tensor, with one of its axes for the channels.
+    pub fn stored_along(&mut self, signal: &Signal, channel_axis: usize) -> Result<NodeId> {
+        let view = signal.in_order_along(channel_axis);
+        let shape = stored_shape(view.shape());
+        self.gathered(signal.node, view, shape)
+    }
+
+    /// Whether [`Self::stored_along`] would add no node.
+    pub fn is_stored_along(&self, signal: &Signal, channel_axis: usize) -> bool {
+        let view = signal.in_order_along(channel_axis);
+        self.shape(signal.node) == stored_shape(view.shape()) && view.as_slice().is_some_and(counts_up)
+    }
+
+    /// The tensor, with a node that holds just its values. An elementwise operator can act on that.
+    pub fn whole(&mut self, signal: &Signal) -> Result<Signal> {
+        if signal.is_permutation(self.shape(signal.node)) {
+            return Ok(signal.clone());
+        }
+        let ([1, _, _] | [1, _, _, _]) = signal.dims() else { return self.flat(signal) };
+        let channel_axis = self.layout.channel_axis(signal.dims().len());
+        let node = self.stored_along(signal, channel_axis)?;
+        Ok(Signal { codes: signal.codes, ..Signal::along(node, signal.dims(), channel_axis) })
+    }
+
+    /// A node that stores a tensor as the node of a [`Self::whole`] one with the same sizes does.
+    pub fn stored_like(&mut self, signal: &Signal, whole: &Signal) -> Result<NodeId> {
+        let shape = self.shape(whole.node);
+        if self.shape(signal.node) == shape && signal.has_view_of(whole) {
+            return Ok(signal.node);
+        }
+        let mut sources = vec![ZERO; shape.len()];
+        Zip::from(&whole.view).and(&signal.view).for_each(|&place, &source| sources[place as usize] = source);
+        self.gathered(signal.node, ndarray::aview1(&sources).into_dyn(), shape)
+    }
+
+    /// A node of this shape that stores these of another's values, in this order.
+    fn gathered(&mut self, from: NodeId, sources: ArrayViewD<u32>, shape: Shape) -> Result<NodeId> {
+        let sources = sources.as_standard_layout();
+        let sources = sources.as_slice().unwrap_or_default();
+        if self.shape(from) == shape && counts_up(sources) {
+            return Ok(from);
+        }
+        let sources = sources.iter().map(|&source| (source != ZERO).then_some(source)).collect();
+        self.follow(from, if shape.pixels() == 1 { "flatten" } else { "rearrange" }, Op::Gather { sources, shape })
+    }
+}
+
+/// The image that stores a tensor whose last axis is the channels. The one before it is the columns.
+fn stored_shape(dims: &[usize]) -> Shape {
+    match *dims {
+        [ref rows @ .., columns, channels] => Shape::new(channels, rows.iter().product(), columns),
+        _ => Shape::vector(dims.iter().product()),
     }
 }
 

@@ -22,6 +22,17 @@ pub struct ModelSpec {
     /// The images' shape, which becomes the graph's. A vector also fits a model that takes an image
     /// of as many values, and the graph then has the model's own shape.
     pub input: Option<Shape>,
+    pub outputs: Outputs,
+}
+
+/// What is compared of a model that ends in a softmax.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Outputs {
+    /// The graph ends before the softmax.
+    #[default]
+    Logits,
+    /// The graph keeps a quantized softmax, whose results are not the exact softmax of the logits.
+    Probabilities,
 }
 
 /// What a [`ModelSpec`] must add to a file.

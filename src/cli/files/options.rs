@@ -47,6 +47,7 @@ impl ModelArgs {
             key: self.key.clone(),
             activation_range: self.activation_range,
             input: self.shape(),
+            ..ModelSpec::default()
         })
     }
 }

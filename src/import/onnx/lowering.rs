@@ -1,36 +1,28 @@
-//! Walks the nodes, and turns views into graph nodes where an operator needs them stored.
+//! The state of a graph while it is lowered, and the operands that a node can ask it for.
 
-use std::{
-    cell::Cell,
-    collections::{HashMap, HashSet},
-};
+use std::{cell::Cell, collections::HashMap};
 
 use anyhow::{Context, Result, bail, ensure};
 use rten_onnx::onnx::DataType;
 
 use super::{
     node::Node,
-    outline::{Input, Outline, name_of},
+    outline::Outline,
     proto::Tensors,
-    value::{Constant, Form, Signal, Value, ZERO, image_view, reshaped},
+    value::{Constant, Grid, Target, Value, integer_range},
 };
 use crate::{
-    graph::{Builder, NodeId, Op, Shape},
-    import::{Engine, network::Network},
+    graph::{Quantizer, Rounding},
+    import::{engine::Engine, network::Network, signal::Signal, tensor},
 };
-
-/// The domain of ONNX Runtime's float operators that keep channels in blocks.
-const BLOCKED: &str = "com.microsoft.nchwc";
 
 pub struct Lowering<'a> {
     pub outline: &'a Outline<'a>,
     pub network: Network,
-    /// Given under ONNX Runtime's engines.
-    pub runtime: Option<Engine>,
+    /// Given if the function depends on it.
+    pub engine: Option<Engine>,
     /// The batch size that constants in the file assume.
     pub batch: usize,
-    /// The activations, by place in the file, that a fused quantizer makes redundant.
-    pub absorbed: HashSet<usize>,
     tensors: &'a Tensors<'a>,
     values: HashMap<&'a str, Value<'a>>,
     file_bytes: usize,
@@ -44,55 +36,22 @@ impl<'a> Lowering<'a> {
     pub fn new(
         outline: &'a Outline<'a>,
         tensors: &'a Tensors<'a>,
-        input: &Input,
+        network: Network,
         engine: Option<Engine>,
+        batch: usize,
         file_bytes: usize,
-    ) -> Result<Self> {
-        let network = Network::new(input.shape)?;
+    ) -> Self {
         let stored = outline.graph.initializer.iter();
-        let mut values: HashMap<_, _> =
-            stored.filter_map(|tensor| Some((tensor.name.as_deref()?, Value::Stored(tensor)))).collect();
-        let signal = Signal { node: Builder::INPUT, view: input.view()?, form: Form::Real };
-        values.insert(name_of(outline.input), Value::Signal(signal));
-        let runtime = engine.filter(|&engine| engine != Engine::Simulated);
-        Ok(Self {
-            outline,
-            network,
-            runtime,
-            batch: input.batch,
-            absorbed: HashSet::new(),
-            tensors,
-            values,
-            file_bytes,
-            computed: 0,
-            read: Cell::new(0),
-        })
+        let values = stored.filter_map(|tensor| Some((tensor.name.as_deref()?, Value::Stored(tensor)))).collect();
+        Self { outline, network, engine, batch, tensors, values, file_bytes, computed: 0, read: Cell::new(0) }
     }
 
-    /// Returns the node of the logits.
-    pub fn run(mut self) -> Result<(Network, NodeId)> {
-        let outline = self.outline;
-        // Constants come first, because fusing a layer needs those of the quantizer after it.
-        let (variable, constant): (Vec<_>, Vec<_>) = outline.nodes.iter().partition(|node| outline.is_variable(node));
-        for node in constant.into_iter().chain(variable) {
-            self.step(node).with_context(|| format!("at {node}"))?;
-        }
-        let logits = match (&outline.softmax, self.values.get(outline.output)) {
-            (Some(softmax), _) => self
-                .softmax_input(softmax)
-                .and_then(|logits| softmax.ensure_all_read().map(|()| logits))
-                .with_context(|| format!("at {softmax}"))?,
-            (None, Some(Value::Signal(signal))) => signal.clone(),
-            _ => bail!("its output `{}` does not depend on its input", outline.output),
-        };
-        let logits = self.reals(&logits).context("its output")?;
-        let output = self.as_vector(&logits)?;
-        Ok((self.network, output))
+    /// Whether the graph runs as ONNX Runtime's optimiser leaves it, and not as it is written.
+    pub fn is_optimised(&self) -> bool {
+        matches!(self.engine, Some(Engine::OnnxruntimeAvx2 | Engine::OnnxruntimeVnni))
     }
 
-    fn step(&mut self, node: &'a Node<'a>) -> Result<()> {
-        let value = if self.absorbed.contains(&node.index) { self.value(node, 0)? } else { self.operate(node)? };
-        node.ensure_all_read()?;
+    pub fn define(&mut self, name: &'a str, value: Value<'a>) -> Result<()> {
         let size = match &value {
             Value::Constant(constant) => constant.values.len(),
             Value::Signal(signal) => signal.view.len() / 4,
@@ -100,54 +59,17 @@ impl<'a> Lowering<'a> {
         };
         self.reserve(size)?;
         self.computed += size;
-        ensure!(self.values.insert(node.output(), value).is_none(), "its output `{}` exists already", node.output());
+        ensure!(self.values.insert(name, value).is_none(), "its output `{name}` exists already");
         Ok(())
     }
 
-    fn operate(&mut self, node: &'a Node<'a>) -> Result<Value<'a>> {
-        let signal = match (node.domain(), node.operator()) {
-            ("", "Identity") => return self.value(node, 0),
-            ("", "Dropout") => return self.dropout(node),
-            ("", "Constant") => return self.literal(node),
-            ("", "ConstantOfShape") => return self.filled(node),
-            ("", "Shape") => return self.shape_of(node),
-            ("", "Cast") => return self.cast(node),
-            ("", "Concat") => return self.concat(node),
-            ("", "Reshape" | "Flatten" | "Squeeze" | "Unsqueeze" | "Transpose" | "Slice" | "Gather" | "Expand") => {
-                return self.rearrange(node);
-            }
-            ("", "Add" | "Sum" | "Sub" | "Mul" | "Div" | "Neg" | "Sqrt" | "Floor") => return self.arithmetic(node),
-            ("", "Relu" | "Clip" | "Min" | "Max") => return self.clip(node),
-            ("" | "com.microsoft", "QuantizeLinear") => return self.quantize_linear(node),
-            ("" | "com.microsoft", "DequantizeLinear") => return self.dequantize_linear(node),
-            ("", "Pad") => self.pad(node)?,
-            ("", "LeakyRelu" | "PRelu" | "Sigmoid" | "Tanh") => self.activation(node)?,
-            ("", "BatchNormalization") => self.batch_norm(node)?,
-            ("", "Softmax") => self.softmax(node)?,
-            ("", "Conv" | "Gemm" | "MatMul") | ("com.microsoft", "FusedConv" | "FusedGemm") => self.weighted(node)?,
-            ("com.microsoft", "MatMulNBits") => self.packed_matmul(node)?,
-            ("" | BLOCKED, "MaxPool" | "GlobalMaxPool" | "ReduceMax") | ("com.microsoft", "NhwcMaxPool") => {
-                self.max_pool(node)?
-            }
-            ("" | BLOCKED, "AveragePool" | "GlobalAveragePool" | "ReduceMean") => self.average_pool(node)?,
-            ("" | "com.microsoft", _) if node.is_integer() => self.integer_operator(node)?,
-            (BLOCKED, "ReorderInput" | "ReorderOutput") => self.reorder(node)?,
-            (BLOCKED, _) => {
-                bail!("it is laid out for one processor: save the optimised graph at the level ORT_ENABLE_EXTENDED")
-            }
-            ("", name) => bail!("the operator {name} is not supported"),
-            (domain, name) => bail!("the operator {domain}.{name} is not supported"),
-        };
-        Ok(Value::Signal(signal))
-    }
-
-    fn allowance(&self) -> usize {
+    fn most_computed(&self) -> usize {
         (1 << 24) + 4 * (self.file_bytes + self.tensors.external_bytes())
     }
 
     /// Refuses to compute so many more values, if a small file would fill the memory with them.
     pub fn reserve(&self, values: usize) -> Result<()> {
-        let limit = self.allowance();
+        let limit = self.most_computed();
         ensure!(
             self.computed.saturating_add(values) <= limit,
             "the graph computes more than the limit of {limit} constant values"
@@ -155,12 +77,20 @@ impl<'a> Lowering<'a> {
         Ok(())
     }
 
+    /// A shape, if there is room to compute a tensor of it.
+    pub fn allowed(&self, shape: Vec<usize>) -> Result<Vec<usize>> {
+        self.reserve(tensor::count(&shape)?)?;
+        Ok(shape)
+    }
+
+    pub fn named(&self, name: &str) -> Option<&Value<'a>> {
+        self.values.get(name)
+    }
+
     pub fn value(&self, node: &Node, index: usize) -> Result<Value<'a>> {
         let name = node.input(index).with_context(|| format!("it lacks input {}", index + 1))?;
-        let value = self.values.get(name).cloned();
-        value.with_context(|| {
-            format!("its input `{name}` is neither a dense tensor nor the first output of an earlier node")
-        })
+        let value = self.named(name).cloned();
+        value.with_context(|| format!("its input `{name}` is neither a dense tensor nor the output of a node"))
     }
 
     pub fn signal(&self, node: &Node, index: usize) -> Result<Signal> {
@@ -171,7 +101,13 @@ impl<'a> Lowering<'a> {
     }
 
     pub fn constant(&self, node: &Node, index: usize) -> Result<Constant> {
+        ensure!(!self.is_pending(node, index), "{VARIABLE}");
         self.resolve(&self.value(node, index)?)
+    }
+
+    /// Whether an input depends on the model's, and is not lowered yet.
+    fn is_pending(&self, node: &Node, index: usize) -> bool {
+        self.outline.has_variable_input(node, index) && node.input(index).and_then(|name| self.named(name)).is_none()
     }
 
     pub fn optional(&self, node: &Node, index: usize) -> Result<Option<Constant>> {
@@ -184,7 +120,7 @@ impl<'a> Lowering<'a> {
     }
 
     pub fn resolve(&self, value: &Value) -> Result<Constant> {
-        let (constant, limit) = (self.decode(value)?, 4 * self.allowance());
+        let (constant, limit) = (self.decode(value)?, 4 * self.most_computed());
         self.read.update(|read| read + constant.values.len());
         ensure!(self.read.get() <= limit, "the graph reads more than the limit of {limit} constant values");
         Ok(constant)
@@ -202,93 +138,75 @@ impl<'a> Lowering<'a> {
                     .context("its scale is float64")?;
                 Constant::rounded(kind, packed.grid.apply(&codes.values, exact)?)
             }
-            Value::Signal(_) => bail!("it needs a constant where it has a value that depends on the model's input"),
+            Value::Signal(_) => bail!(VARIABLE),
         }
     }
 
-    pub fn reals(&mut self, signal: &Signal) -> Result<Signal> {
-        match signal.form {
-            Form::Real => Ok(signal.clone()),
-            Form::Dequantized { quantizer, .. } => {
-                Ok(signal.with(self.network.dequantize(signal.node, quantizer)?, Form::Real))
-            }
-            Form::Codes { .. } => bail!("it needs floating-point values, but has integer codes"),
-        }
+    /// The scales and zero points that are two inputs of a node, from `first` on.
+    pub fn grid(&self, node: &Node, first: usize, axis: i64, block: usize) -> Result<Grid> {
+        Ok(Grid { scale: self.constant(node, first)?, zero: self.optional(node, first + 1)?, axis, block })
     }
 
-    /// A node of this shape that stores these of the signal's values, in this order.
-    pub fn gathered<'v>(
-        &mut self,
-        from: NodeId,
-        sources: impl IntoIterator<Item = &'v u32>,
-        shape: Shape,
-    ) -> Result<NodeId> {
-        let sources: Vec<_> = sources.into_iter().map(|&source| (source != ZERO).then_some(source)).collect();
-        let is_in_order = sources.iter().zip(0..).all(|(&source, index)| source == Some(index));
-        if is_in_order && self.network.shape(from) == shape {
-            return Ok(from);
-        }
-        self.network.follow(
-            from,
-            if shape.pixels() == 1 { "flatten" } else { "rearrange" },
-            Op::Gather { sources, shape },
-        )
-    }
-
-    pub fn as_vector(&mut self, signal: &Signal) -> Result<NodeId> {
-        self.gathered(signal.node, &signal.view, Shape::vector(signal.view.len()))
-    }
-
-    pub fn as_image(&mut self, signal: &Signal, channels_last: bool) -> Result<NodeId> {
+    /// The quantizer of activations of this type whose scale and zero point are these inputs of a node.
+    pub fn target(&self, node: &Node, [scale, zero]: [usize; 2], kind: Option<DataType>) -> Result<Target> {
+        let (scale, zero) = (self.constant(node, scale)?, self.optional(node, zero)?);
         ensure!(
-            matches!(signal.dims(), [1, _, _, _]),
-            "it needs one two-dimensional image, but its input is {:?}",
-            signal.dims()
+            scale.kind == DataType::FLOAT,
+            "its scale is {}: activations must be quantized in float32, not in float16 or another type",
+            scale.kind
         );
-        let view = signal.view.view().permuted_axes(if channels_last { &[0, 1, 2, 3][..] } else { &[0, 2, 3, 1] });
-        self.gathered(signal.node, &view, Shape::new(view.shape()[3], view.shape()[1], view.shape()[2]))
-    }
-
-    pub fn image(&self, node: NodeId, form: Form, channels_last: bool) -> Signal {
-        Signal { node, view: image_view(self.network.shape(node), channels_last), form }
-    }
-
-    /// Stores the tensor in the one way that its shape suggests.
-    pub fn stored(&mut self, signal: &Signal) -> Result<Signal> {
-        let node =
-            if matches!(signal.dims(), [1, _, _, _]) { self.as_image(signal, false)? } else { self.as_vector(signal)? };
-        Ok(Signal {
-            node,
-            view: reshaped(&image_view(self.network.shape(node), false), signal.dims())?,
-            form: signal.form,
-        })
-    }
-
-    /// The tensor, with a node that holds just its values. An elementwise operator can act on that.
-    pub fn whole(&mut self, signal: &Signal) -> Result<Signal> {
-        if signal.is_permutation(self.network.shape(signal.node)) { Ok(signal.clone()) } else { self.stored(signal) }
-    }
-
-    /// Adds an elementwise step.
-    pub fn map(&mut self, signal: &Signal, step: &str, op: Op, form: Form) -> Result<Signal> {
-        let signal = self.whole(signal)?;
-        Ok(signal.with(self.network.follow(signal.node, step, op)?, form))
-    }
-
-    /// Adds an elementwise step on real values.
-    pub fn map_reals(&mut self, signal: &Signal, step: &str, op: Op) -> Result<Signal> {
-        let reals = self.reals(signal)?;
-        self.map(&reals, step, op, Form::Real)
-    }
-
-    /// Adds an elementwise step on two tensors of one shape.
-    pub fn zip(&mut self, a: &Signal, b: &Signal, kind: &'static str, op: Op, form: Form) -> Result<Signal> {
-        ensure!(a.dims() == b.dims(), "its inputs differ in shape: {:?} and {:?}", a.dims(), b.dims());
-        let (mut a, mut b) = (self.whole(a)?, self.whole(b)?);
-        if a.view != b.view || self.network.shape(a.node) != self.network.shape(b.node) {
-            (a, b) = (self.stored(&a)?, self.stored(&b)?);
+        let kind = kind.context("the type of its codes is not known")?;
+        if let Some(zero) = &zero {
+            ensure!(zero.kind == kind, "its codes are {kind}, but its zero point is {}", zero.kind);
         }
-        let name = self.network.number(kind);
-        Ok(a.with(self.network.push(&name, op, &[a.node, b.node])?, form))
+        let range = integer_range(kind).filter(|range| range[1] < 1 << 16);
+        let [low, high] =
+            range.with_context(|| format!("activations of the type {kind} are not supported"))?.map(|end| end as i32);
+        let scale = scale.scalar().context("activations must be quantized as a whole")? as f32;
+        ensure!((1e-30..1e30).contains(&scale), "its scale is {scale}, which is not a usable positive number");
+        let zero = zero.map_or(Ok(0.0), |zero| zero.scalar())? as i32;
+        Ok(Target { quantizer: Quantizer { scale, zero, low, high, rounding: Rounding::Divide }, kind, shift: 0 })
     }
+
+    /// The quantizer of the codes that a node makes, as the file has it.
+    pub fn output_target(&self, node: &Node) -> Result<Target> {
+        let scale =
+            node.output_scale().with_context(|| format!("the operator {} is not supported", node.operator()))?;
+        self.target(node, [scale, scale + 1], self.outline.kind(node.output()))
+    }
+
+    /// The quantizer of the codes that are a node's input `first`, whose scale and zero point follow it.
+    pub fn input_target(&self, node: &Node, first: usize) -> Result<Target> {
+        self.target(node, [first + 1, first + 2], self.outline.input_kind(node, first))
+    }
+
+    /// The ends of a `Relu` or `Clip`, or of a `Min` or `Max` with one number.
+    pub fn clip_range(&self, node: &Node) -> Result<[f64; 2]> {
+        let end =
+            |index: usize, default: f32| self.optional(node, index)?.map_or(Ok(default.into()), |end| end.scalar());
+        let (low, high) = (f32::NEG_INFINITY, f32::INFINITY);
+        let ends = match node.operator() {
+            "Relu" => [0.0, high.into()],
+            "Clip" => [end(1, node.float("min", low)?)?, end(2, node.float("max", high)?)?],
+            _ if node.proto.input.len() != 2 => bail!("it needs 2 inputs"),
+            "Max" => [end(1, low)?, high.into()],
+            _ => [low.into(), end(1, high)?],
+        };
+        ensure!(ends[0] <= ends[1], "it clips to {}..{}, which is empty", ends[0], ends[1]);
+        Ok(ends)
+    }
+}
+
+const VARIABLE: &str = "it needs a constant where it has a value that depends on the model's input";
+
+/// A tensor of integers, taken as the codes of a quantizer.
+pub fn dequantized(integers: &Signal, target: Target) -> Result<Signal> {
+    let stored = integers.codes.filter(|codes| codes.scale == 1.0).context("its input is not integer codes")?;
+    let Quantizer { scale, zero, .. } = target.quantizer;
+    Ok(integers.with(integers.node, Some(Quantizer { scale, zero: zero + stored.zero, ..stored })))
+}
+
+/// The codes that a quantizer made, as a tensor of integers.
+pub fn integers(codes: &Signal, target: Target) -> Result<Signal> {
+    Ok(codes.with(codes.node, Some(Quantizer { scale: 1.0, zero: target.shift, ..codes.quantizer()? })))
 }

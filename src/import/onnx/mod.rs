@@ -1,41 +1,53 @@
-//! ONNX graphs.
+//! ONNX graphs, as they are written or as ONNX Runtime's optimiser leaves them.
 
 mod elementwise;
 mod fusion;
+mod input;
+mod layer;
 mod lowering;
 mod node;
 mod outline;
 mod pools;
 mod proto;
 mod quantized;
+mod resize;
 mod shapes;
 mod value;
+mod walk;
 mod weighted;
 
 use anyhow::Result;
 
 use self::{lowering::Lowering, outline::Outline, proto::Tensors};
-use super::{Engine, ModelSpec, Needs, network::Lowered};
+use super::{
+    engine::Engine,
+    network::{Lowered, Network},
+    spec::{ModelSpec, Needs},
+};
 
 pub fn needs(file: &[u8]) -> Result<Needs> {
     let model = proto::parse(file)?;
     let outline = Outline::of(&model)?;
     let input = outline.input(None).ok().map(|input| input.shape);
-    Ok(Needs { layers: false, engines: outline.engines(), activation_range: None, input })
+    Ok(Needs { engines: outline.engines(), input, ..Needs::default() })
 }
 
 pub fn lower(file: &[u8], spec: &ModelSpec) -> Result<Lowered> {
     let model = proto::parse(file)?;
     let outline = Outline::of(&model)?;
-    let engines = outline.engines();
-    let engine = (!engines.is_empty()).then(|| Engine::choose(spec.engine, &engines)).transpose()?;
+    let engine = match &outline.engines()[..] {
+        [] => spec.engine.filter(|&engine| outline.is_changed_by(engine)),
+        engines => Some(Engine::choose(spec.engine, engines)?),
+    };
     let (input, tensors) = (outline.input(spec.input)?, Tensors::beside(&spec.file));
-    let (network, output) = Lowering::new(&outline, &tensors, &input, engine, file.len())?.run()?;
+    let mut lowering = Lowering::new(&outline, &tensors, Network::new(input.shape)?, engine, input.batch, file.len());
+    let ending = lowering.run(&input, spec.outputs)?;
+    let mut network = lowering.network;
     Ok(Lowered {
+        output: network.output(&ending.signal)?,
         network,
-        output,
         engine,
-        softmax_stripped: outline.softmax.is_some(),
+        softmax_stripped: ending.softmax_stripped,
         input_order: input.order(),
         settings: tensors.external_hashes(),
         external_bytes: tensors.external_bytes() as u64,

@@ -23,7 +23,24 @@ impl<'a> Node<'a> {
 
     /// Whether the operator computes on codes.
     pub fn is_integer(&self) -> bool {
-        self.operator().starts_with("QLinear") || self.operator() == "QGemm"
+        self.operator().starts_with("QLinear") || matches!(self.operator(), "QGemm" | "MatMulIntegerToFloat")
+    }
+
+    /// Which input is the scale of the codes that the operator makes, if it makes any. The zero point follows it.
+    pub fn output_scale(&self) -> Option<usize> {
+        Some(match self.operator() {
+            "QLinearConcat" => 0,
+            "QuantizeLinear" => 1,
+            "QLinearLeakyRelu" | "QLinearSigmoid" | "QLinearSoftmax" => 3,
+            "QLinearAveragePool" | "QLinearGlobalAveragePool" => 3,
+            "QLinearConv" | "QLinearMatMul" | "QLinearAdd" | "QLinearMul" => 6,
+            "QGemm" if self.input(7).is_some() => 7,
+            _ => return None,
+        })
+    }
+
+    pub fn is(&self, operator: &str) -> bool {
+        self.operator() == operator
     }
 
     pub fn domain(&self) -> &'a str {
@@ -40,6 +57,10 @@ impl<'a> Node<'a> {
 
     pub fn output(&self) -> &'a str {
         self.proto.output.first().map_or("", String::as_str)
+    }
+
+    pub fn outputs(&self) -> impl Iterator<Item = &'a str> {
+        self.proto.output.iter().map(String::as_str).filter(|name| !name.is_empty())
     }
 
     /// The layer's name as its author wrote it: `/layer1/layer1.0/conv1/Conv` is `layer1.0.conv1`.
@@ -125,10 +146,4 @@ impl fmt::Display for Node<'_> {
             name => write!(f, "node `{name}` ({})", self.operator()),
         }
     }
-}
-
-/// An axis that may count from the end.
-pub fn axis(axis: i64, rank: usize) -> Result<usize> {
-    let index = usize::try_from(if axis < 0 { axis + rank as i64 } else { axis }).ok().filter(|&index| index < rank);
-    index.with_context(|| format!("it has no axis {axis}, as there are {rank}"))
 }

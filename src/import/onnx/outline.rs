@@ -1,18 +1,15 @@
-//! What can be read from a graph without lowering it: its input, its output and the nodes between.
+//! The structure of a graph: its nodes in order, what reads what, and the type of each tensor.
 
-use std::collections::{HashMap, HashSet};
+use std::{
+    cmp::Reverse,
+    collections::{BinaryHeap, HashMap, HashSet},
+};
 
 use anyhow::{Context, Result, bail, ensure};
-use rten_onnx::onnx::{GraphProto, ModelProto, ValueInfoProto};
+use rten_onnx::onnx::{DataType, GraphProto, ModelProto, ValueInfoProto};
 
-use super::{
-    node::Node,
-    value::{Array, image_view, is_float, reshaped},
-};
-use crate::{
-    graph::Shape,
-    import::{Engine, tensor},
-};
+use super::node::Node;
+use crate::import::engine::Engine;
 
 const MOST_NODES: usize = 1 << 15;
 
@@ -24,18 +21,20 @@ pub struct Outline<'a> {
     pub graph: &'a GraphProto,
     pub opset: i64,
     pub input: &'a ValueInfoProto,
-    /// The name of the logits.
     pub output: &'a str,
-    /// The nodes that the logits depend on, in the file's order.
+    /// The nodes that the output depends on, each after those that it reads.
     pub nodes: Vec<Node<'a>>,
-    /// The final softmax, which is not among `nodes`.
-    pub softmax: Option<Node<'a>>,
-    /// Whether the file has integer operators of its own, as a graph that ONNX Runtime optimised does.
-    pub has_integer_operators: bool,
-    /// The places in `nodes` that read each name. The logits also have a reader that is in none.
+    /// The place in `nodes` that makes each name.
+    producers: HashMap<&'a str, usize>,
+    /// For the output of a node that only copies, the name that it stands for.
+    copies: HashMap<&'a str, &'a str>,
+    /// The places in `nodes` that read each name or a copy of it. The output has a reader that is in none.
     readers: HashMap<&'a str, Vec<usize>>,
+    kinds: HashMap<&'a str, DataType>,
     /// The names that depend on the input.
     variable: HashSet<&'a str>,
+    /// The names that depend on a `DequantizeLinear`, which ONNX Runtime does not fold into a constant.
+    dequantized: HashSet<&'a str>,
 }
 
 impl<'a> Outline<'a> {
@@ -45,150 +44,204 @@ impl<'a> Outline<'a> {
         let standard =
             model.opset_import.iter().find(|set| matches!(set.domain.as_deref(), None | Some("" | "ai.onnx")));
         let opset = standard.and_then(|set| set.version).context("it names no operator set, so it may be truncated")?;
-        let stored: HashSet<_> = graph.initializer.iter().filter_map(|tensor| tensor.name.as_deref()).collect();
-        let input = only("inputs", graph.input.iter().filter(|input| !stored.contains(name_of(input))))?;
-        let mut output = name_of(only("outputs", graph.output.iter())?);
-        let softmax = final_softmax(graph, output);
-        let mut needed = HashSet::new();
-        if let Some(softmax) = &softmax {
-            output = softmax.input(0).unwrap_or_default();
-            needed.extend(softmax.inputs());
-        }
-        needed.insert(output);
-        let mut nodes = Vec::new();
-        for (index, proto) in graph.node.iter().enumerate().rev() {
-            if proto.output.iter().any(|name| needed.contains(name.as_str())) {
-                let node = Node::new(index, proto);
-                needed.extend(node.inputs());
-                nodes.push(node);
-            }
-        }
-        nodes.reverse();
-        let (mut readers, mut variable) =
-            (HashMap::from([(output, vec![usize::MAX])]), HashSet::from([name_of(input)]));
-        for (place, node) in nodes.iter().enumerate() {
+        let stored = graph.initializer.iter().filter_map(|tensor| Some((tensor.name.as_deref()?, tensor.data_type)));
+        let mut kinds: HashMap<_, _> = stored.map(|(name, kind)| (name, kind.unwrap_or(DataType::FLOAT))).collect();
+        let input = only("inputs", graph.input.iter().filter(|input| !kinds.contains_key(name_of(input))))?;
+        let output = name_of(only("outputs", graph.output.iter())?);
+        let declared = input.r#type.as_ref().and_then(|kind| kind.tensor_type.as_ref());
+        kinds.extend(declared.and_then(|tensor| Some((name_of(input), tensor.elem_type?))));
+        let dims = declared.and_then(|tensor| tensor.shape.as_ref()).map(|shape| &shape.dim);
+        let has_fixed_shapes = dims.is_some_and(|dims| dims.iter().all(|dim| dim.dim_value > Some(0)));
+        let mut outline = Self {
+            graph,
+            opset,
+            input,
+            output,
+            nodes: Vec::new(),
+            producers: HashMap::new(),
+            copies: HashMap::new(),
+            readers: HashMap::new(),
+            kinds,
+            variable: HashSet::from([name_of(input)]),
+            dequantized: HashSet::new(),
+        };
+        for node in sorted(graph, output)? {
             ensure!(!node.operator().starts_with("DynamicQuantize"), "at {node}: {DYNAMIC}");
-            node.inputs().for_each(|name| readers.entry(name).or_default().push(place));
-            if node.inputs().any(|name| variable.contains(name)) {
-                variable.insert(node.output());
+            // ONNX Runtime makes a constant of a shape that it knows.
+            if !(outline.describe(&node) || has_fixed_shapes && node.is("Shape")) {
+                for name in node.inputs() {
+                    outline.readers.entry(outline.original(name)).or_default().push(outline.nodes.len());
+                }
             }
+            outline.nodes.push(node);
         }
-        let has_integer_operators = nodes.iter().any(Node::is_integer);
-        Ok(Self { graph, opset, input, output, nodes, softmax, has_integer_operators, readers, variable })
+        outline.readers.entry(outline.original(output)).or_default().push(usize::MAX);
+        Ok(outline)
+    }
+
+    /// Records what is known of the next node's outputs, and says whether it only copies its input.
+    fn describe(&mut self, node: &Node<'a>) -> bool {
+        let kind = self.output_kind(node);
+        let is_variable = node.inputs().any(|name| self.variable.contains(name));
+        let is_dequantized = node.is("DequantizeLinear") || node.inputs().any(|name| self.dequantized.contains(name));
+        for name in node.outputs() {
+            self.producers.insert(name, self.nodes.len());
+            self.kinds.extend(kind.map(|kind| (name, kind)));
+            self.variable.extend(is_variable.then_some(name));
+            self.dequantized.extend(is_dequantized.then_some(name));
+        }
+        let is_copy = node.is("Identity") || node.is("Dropout") || node.is("Cast") && kind == self.input_kind(node, 0);
+        if let Some(input) = node.input(0).filter(|_| is_copy) {
+            self.copies.insert(node.output(), self.original(input));
+        }
+        is_copy
+    }
+
+    fn output_kind(&self, node: &Node) -> Option<DataType> {
+        let stated = |name| node.proto.attribute.iter().rfind(|attribute| attribute.name.as_deref() == Some(name));
+        let stated_kind = |name| stated(name)?.i.filter(|&kind| kind != 0).map(|kind| DataType(kind as i32));
+        if let Some(scale) = node.output_scale() {
+            let unstated =
+                if node.is("QuantizeLinear") { stated_kind("output_dtype") } else { self.input_kind(node, 0) };
+            return self.input_kind(node, scale + 1).or(unstated).or(Some(DataType::UINT8));
+        }
+        match node.operator() {
+            "Cast" => stated_kind("to"),
+            "CastLike" | "DequantizeLinear" => self.input_kind(node, 1),
+            "Shape" => Some(DataType::INT64),
+            "Constant" if stated("value_int").or(stated("value_ints")).is_some() => Some(DataType::INT64),
+            "Constant" | "ConstantOfShape" => {
+                stated("value").and_then(|value| value.t.as_ref()?.data_type).or(Some(DataType::FLOAT))
+            }
+            "QGemm" | "MatMulIntegerToFloat" => Some(DataType::FLOAT),
+            _ => self.input_kind(node, 0),
+        }
+    }
+
+    fn original(&self, name: &'a str) -> &'a str {
+        self.copies.get(name).copied().unwrap_or(name)
+    }
+
+    pub fn kind(&self, name: &str) -> Option<DataType> {
+        self.kinds.get(name).copied()
+    }
+
+    pub fn input_kind(&self, node: &Node, index: usize) -> Option<DataType> {
+        self.kind(node.input(index)?)
     }
 
     pub fn is_variable(&self, node: &Node) -> bool {
         self.variable.contains(node.output())
     }
 
-    pub fn only_reader(&self, node: &Node) -> Option<&Node<'a>> {
-        if let [only] = self.readers.get(node.output())?[..] { self.nodes.get(only) } else { None }
+    pub fn has_variable_input(&self, node: &Node, index: usize) -> bool {
+        node.input(index).is_some_and(|name| self.variable.contains(name))
     }
 
-    pub fn reader_count(&self, node: &Node) -> usize {
-        self.readers.get(node.output()).map_or(0, Vec::len)
+    pub fn has_dequantized_input(&self, node: &Node, index: usize) -> bool {
+        node.input(index).is_some_and(|name| self.dequantized.contains(name))
+    }
+
+    /// Whether an input of a node is also one of the graph's, so that a caller may replace its stored value.
+    pub fn has_replaceable_input(&self, node: &Node, index: usize) -> bool {
+        self.graph.input.iter().any(|input| Some(name_of(input)) == node.input(index))
+    }
+
+    /// The node that makes a name, looking through copies.
+    pub fn producer(&self, name: &'a str) -> Option<&Node<'a>> {
+        self.producers.get(self.original(name)).map(|&place| &self.nodes[place])
+    }
+
+    /// The node that makes one input of a node.
+    pub fn before(&self, node: &Node<'a>, index: usize) -> Option<&Node<'a>> {
+        self.producer(node.input(index)?)
+    }
+
+    /// Each use of a name or of its copies. `None` is its use as the graph's output.
+    pub fn readers(&self, name: &'a str) -> impl ExactSizeIterator<Item = Option<&Node<'a>>> {
+        let places = self.readers.get(self.original(name)).map_or(&[][..], Vec::as_slice);
+        places.iter().map(|&place| self.nodes.get(place))
+    }
+
+    pub fn only_reader(&self, node: &Node<'a>) -> Option<&Node<'a>> {
+        let mut readers = self.readers(node.output());
+        if readers.len() == 1 { readers.next()? } else { None }
+    }
+
+    /// The nodes from the output back along each one's first input.
+    pub fn trunk(&self) -> impl Iterator<Item = &Node<'a>> {
+        std::iter::successors(self.producer(self.output), |node| self.before(node, 0))
+    }
+
+    /// A final softmax, and then the nodes that only store or reshape its result. Empty if there is none.
+    pub fn softmax_tail(&self) -> Vec<&Node<'a>> {
+        let mut tail = Vec::new();
+        for node in self.trunk() {
+            tail.push(node);
+            match node.operator() {
+                "Softmax" | "LogSoftmax" | "QLinearSoftmax" => return tail.into_iter().rev().collect(),
+                "Cast" | "QuantizeLinear" | "DequantizeLinear" | "Reshape" | "Flatten" | "Squeeze" | "Log" => {}
+                _ => break,
+            }
+        }
+        Vec::new()
     }
 
     /// Empty unless activations are quantized.
     pub fn engines(&self) -> Vec<Engine> {
-        match self.nodes.iter().any(|node| node.operator() == "QuantizeLinear" && self.is_variable(node)) {
+        let is_on_codes = |node: &Node| node.is("QuantizeLinear") || node.is("DequantizeLinear") || node.is_integer();
+        match self.nodes.iter().any(|node| is_on_codes(node) && self.is_variable(node)) {
             true => vec![Engine::OnnxruntimeAvx2, Engine::OnnxruntimeVnni, Engine::Simulated],
             false => Vec::new(),
         }
     }
 
-    /// Matches the input that the file declares to the images' shape.
-    pub fn input(&self, images: Option<Shape>) -> Result<Input> {
-        let declared = self
-            .input
-            .r#type
-            .as_ref()
-            .and_then(|kind| kind.tensor_type.as_ref())
-            .context("its input is not a tensor")?;
-        ensure!(declared.elem_type.is_some_and(is_float), "its input is not of a floating-point type");
-        let declared = declared.shape.iter().flat_map(|shape| &shape.dim);
-        let mut sizes: Vec<_> =
-            declared.map(|dim| dim.dim_value.filter(|&size| size > 0).map(|size| size as usize)).collect();
-        if sizes.is_empty() {
-            sizes = vec![None; 4];
-        }
-        tensor::count(&sizes.iter().map(|size| size.unwrap_or(1)).collect::<Vec<_>>())?;
-        let has_batch = match sizes[..] {
-            [_] | [Some(2..), Some(1)] => false,
-            [Some(a), Some(b), Some(c)] => a == 1 || images != Some(Shape::new(a, b, c)),
-            _ => true,
-        };
-        let batch = if has_batch { sizes.remove(0).unwrap_or(1) } else { 1 };
-        let fits = |shape: [usize; 3]| {
-            sizes.len() == 3 && sizes.iter().zip(shape).all(|(size, n)| size.is_none_or(|size| size == n))
-        };
-        let image = images.filter(|images| images.pixels() > 1);
-        let channels_last = has_batch
-            && match image.map(|i| [fits([i.channels, i.height, i.width]), fits([i.height, i.width, i.channels])]) {
-                Some([first, last]) if first != last => last,
-                _ => self.suggests_channels_last(&sizes),
-            };
-        let wanted = match (images, sizes.len()) {
-            (Some(i), 3) if channels_last => vec![i.height, i.width, i.channels],
-            (Some(i), 3) => vec![i.channels, i.height, i.width],
-            (Some(i), 2) => vec![i.height, i.width],
-            (Some(i), 1) => vec![i.len()],
-            _ => Vec::new(),
-        };
-        let filled = sizes.iter().enumerate().map(|(axis, size)| size.or(wanted.get(axis).copied()));
-        let mut dims: Vec<_> = filled.collect::<Option<_>>().context("it does not state the size of its input")?;
-        let len = tensor::count(&dims)?;
-        let own = match dims[..] {
-            [height, width, channels] if channels_last => Shape::new(channels, height, width),
-            [channels, height, width] => Shape::new(channels, height, width),
-            [height, width] if height > 1 && width > 1 => Shape::new(1, height, width),
-            _ => Shape::vector(len),
-        };
-        let is_flat = dims.iter().filter(|&&size| size > 1).count() <= 1;
-        let shape = match images {
-            None => own,
-            Some(images) if images == own || is_flat && images.len() == len => images,
-            Some(images) if images.pixels() == 1 && images.len() == len => own,
-            Some(images) => bail!("its input is {own}, but the images are {images}"),
-        };
-        if has_batch {
-            dims.insert(0, 1);
-        }
-        Ok(Input { shape, dims, channels_last: channels_last && shape == own, batch })
-    }
-
-    /// Whether the first step that is not elementwise, or else the sizes, put the channels last.
-    fn suggests_channels_last(&self, sizes: &[Option<usize>]) -> bool {
-        const ELEMENTWISE: [&str; 8] =
-            ["Identity", "Cast", "QuantizeLinear", "DequantizeLinear", "Add", "Sub", "Mul", "Div"];
-        let first = self.nodes.iter().find(|node| self.is_variable(node) && !ELEMENTWISE.contains(&node.operator()));
-        match first.map(|node| (node.operator(), node.ints("perm"))) {
-            Some(("Transpose", Ok(Some(order)))) if order == [0, 3, 1, 2] => sizes.len() == 3,
-            Some(("Conv" | "QLinearConv" | "MaxPool" | "AveragePool", _)) => false,
-            _ => matches!(sizes, [Some(5..), Some(2..), Some(1..=4)]),
+    /// Whether a graph that needs no engine is read in another way under this one.
+    pub fn is_changed_by(&self, engine: Engine) -> bool {
+        let is_narrow = |kind| matches!(kind, DataType::FLOAT16 | DataType::BFLOAT16);
+        let is_product = |node: &Node| node.is("MatMul") || node.is("Gemm");
+        match engine {
+            Engine::Float32 => self.variable.iter().filter_map(|name| self.kind(name)).any(is_narrow),
+            Engine::Simulated => self.nodes.iter().any(|node| is_product(node) && self.has_dequantized_input(node, 1)),
+            _ => false,
         }
     }
 }
 
-pub struct Input {
-    pub shape: Shape,
-    /// The tensor's shape in the file, for one image.
-    dims: Vec<usize>,
-    channels_last: bool,
-    /// The batch size that the file was exported with.
-    pub batch: usize,
-}
-
-impl Input {
-    pub fn view(&self) -> Result<Array<u32>> {
-        reshaped(&image_view(self.shape, self.channels_last), &self.dims)
+/// The nodes that `output` depends on, in the file's order as far as each can follow those that it reads.
+fn sorted<'a>(graph: &'a GraphProto, output: &str) -> Result<Vec<Node<'a>>> {
+    let node = |index: usize| Node::new(index, &graph.node[index]);
+    let mut producers = HashMap::new();
+    for index in 0..graph.node.len() {
+        for name in node(index).outputs() {
+            ensure!(producers.insert(name, index).is_none(), "at {}: its output `{name}` exists already", node(index));
+        }
     }
-
-    /// See [`crate::import::Model::input_order`].
-    pub fn order(&self) -> Option<Vec<usize>> {
-        let planar = |stored: usize| stored % self.shape.channels * self.shape.pixels() + stored / self.shape.channels;
-        self.channels_last.then(|| (0..self.shape.len()).map(planar).collect())
+    // For each node that is needed, how many of its inputs are still to be made.
+    let (mut waiting, mut readers) = (HashMap::new(), vec![Vec::new(); graph.node.len()]);
+    let mut unvisited = Vec::from_iter(producers.get(output).copied());
+    while let Some(index) = unvisited.pop() {
+        if waiting.contains_key(&index) {
+            continue;
+        }
+        let sources: Vec<usize> = node(index).inputs().filter_map(|name| producers.get(name).copied()).collect();
+        sources.iter().for_each(|&source| readers[source].push(index));
+        waiting.insert(index, sources.len());
+        unvisited.extend(sources);
     }
+    let mut ready: BinaryHeap<_> =
+        waiting.iter().filter(|(_, count)| **count == 0).map(|(&index, _)| Reverse(index)).collect();
+    let mut nodes = Vec::new();
+    while let Some(Reverse(index)) = ready.pop() {
+        nodes.push(node(index));
+        for &reader in &readers[index] {
+            let count = waiting.entry(reader).or_default();
+            *count -= 1;
+            ready.extend((*count == 0).then_some(Reverse(reader)));
+        }
+    }
+    ensure!(nodes.len() == waiting.len(), "its nodes read each other in a circle");
+    Ok(nodes)
 }
 
 pub fn name_of(value: &ValueInfoProto) -> &str {
@@ -202,20 +255,4 @@ fn only<'a>(what: &str, values: impl Iterator<Item = &'a ValueInfoProto>) -> Res
             bail!("it has {} {what}, and needs exactly one: cut it down with `onnx.utils.extract_model`", values.len())
         }
     }
-}
-
-/// Looks back from the output, through what only stores or reshapes probabilities.
-fn final_softmax<'a>(graph: &'a GraphProto, mut output: &'a str) -> Option<Node<'a>> {
-    for (index, proto) in graph.node.iter().enumerate().rev() {
-        let node = Node::new(index, proto);
-        match node.operator() {
-            _ if node.output() != output => {}
-            "Softmax" | "LogSoftmax" | "QLinearSoftmax" => return Some(node),
-            "Identity" | "Cast" | "QuantizeLinear" | "DequantizeLinear" | "Reshape" | "Flatten" | "Squeeze" | "Log" => {
-                output = node.input(0)?;
-            }
-            _ => break,
-        }
-    }
-    None
 }

@@ -2,53 +2,35 @@
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{
-    lowering::Lowering,
-    node::Node,
-    quantized::Target,
-    shapes::distinct_axes,
-    value::{Form, Signal, reshaped},
-};
+use super::{lowering::Lowering, node::Node, shapes::distinct_axes, value::Target};
 use crate::{
-    graph::{IntPool, NodeId, Op, PoolRule, Shape, Window},
-    import::kernels,
+    graph::{PoolRule, Window},
+    import::{
+        filters::{padded_same, same_padding},
+        operators::Average,
+        signal::{Layout, Signal},
+    },
 };
 
-/// A pool's input as an image, with its window.
-struct Pool {
-    input: NodeId,
-    window: Window,
-    channels_last: bool,
-    keeps_axes: bool,
-}
-
-impl Lowering<'_> {
+impl<'a> Lowering<'a> {
     pub fn max_pool(&mut self, node: &Node) -> Result<Signal> {
         node.ignore(&["storage_order"]);
         let signal = self.signal(node, 0)?;
-        let pool = self.pool(node, &signal)?;
-        let mut form = signal.form;
-        if let Form::Dequantized { is_direct, .. } = &mut form {
-            *is_direct &= node.operator() == "MaxPool";
-        }
-        self.pooled(&pool, Op::MaxPool(pool.window), form)
+        let (layout, window) = self.pool_window(node, &signal)?;
+        squeezed(node, self.network.max_pool(&signal, layout, window)?)
     }
 
-    pub fn average_pool(&mut self, node: &Node) -> Result<Signal> {
-        let signal = self.signal(node, 0)?;
-        let output = if node.operator() == "ReduceMean" { None } else { self.fused_output(node, &[&signal])? };
-        self.averaged(node, &signal, output)
+    pub fn average_pool(&mut self, node: &Node<'a>) -> Result<Signal> {
+        let output = if node.is("ReduceMean") { None } else { self.fused_output(node, 1)? };
+        self.averaged(node, &self.signal(node, 0)?, output)
     }
 
     /// On codes if there is an `output` to fuse with.
     pub fn averaged(&mut self, node: &Node, signal: &Signal, output: Option<Target>) -> Result<Signal> {
-        let count_padding = node.flag("count_include_pad")?;
-        let integer = output.zip(signal.form.quantizer());
-        let signal = if integer.is_some() { signal.clone() } else { self.reals(signal)? };
-        let pool = self.pool(node, &signal)?;
-        let (window, shape) = (pool.window, self.network.shape(pool.input));
+        let (layout, window) = self.pool_window(node, signal)?;
+        let (shape, count_padding) = (signal.image_shape(layout)?, node.flag("count_include_pad")?);
         let overhangs = |axis: usize, size: usize| {
-            let room = (size + window.pad_before[axis] + window.pad_after[axis]).saturating_sub(window.kernel[axis]);
+            let room = (size + window.pad_before[axis] + window.pad_after[axis]).abs_diff(window.kernel[axis]);
             window.ceil && !room.is_multiple_of(window.stride[axis])
         };
         ensure!(
@@ -56,82 +38,82 @@ impl Lowering<'_> {
                 || window.pad_before == window.pad_after && !overhangs(0, shape.height) && !overhangs(1, shape.width),
             "runtimes disagree on what `count_include_pad` means for uneven padding, or a window that `ceil_mode` adds"
         );
-        let Some((output, input)) = integer else {
-            return self.pooled(&pool, Op::AvgPool { window, count_padding }, Form::Real);
-        };
+        let average = Average { window, count_padding };
+        let Some(output) = output else { return squeezed(node, self.network.average_pool(signal, layout, average)?) };
         let is_global =
             window.kernel == [shape.height, shape.width] && [window.pad_before, window.pad_after] == [[0; 2]; 2];
         let rule = if is_global { PoolRule::ScaledSum } else { PoolRule::FloatSum };
-        let op = Op::IntPool(IntPool { window, count_padding, rule, input, output: kernels::whole(output.quantizer) });
-        self.pooled(&pool, op, output.form())
+        self.network.average_codes(signal, layout, average, rule, output.quantizer)
     }
 
-    fn pool(&mut self, node: &Node, signal: &Signal) -> Result<Pool> {
-        let operator = node.operator();
-        let mut channels_last =
-            operator == "NhwcMaxPool" || operator.starts_with("QLinear") && node.flag("channels_last")?;
-        let mut keeps_axes = true;
-        if operator.starts_with("Reduce") {
+    fn pool_window(&self, node: &Node, signal: &Signal) -> Result<(Layout, Window)> {
+        let (operator, rank) = (node.operator(), signal.dims().len());
+        let layout = if operator.starts_with("Reduce") {
             node.ignore(&["noop_with_empty_axes"]);
-            let mut axes = distinct_axes(&self.list(node, "axes", 1)?.unwrap_or_default(), signal.dims().len())?;
+            let mut axes = distinct_axes(&self.list(node, "axes", 1)?.unwrap_or_default(), rank)?;
             axes.sort_unstable();
-            ensure!(axes == [1, 2] || axes == [2, 3], "it is supported only over the rows and columns of an image");
-            (channels_last, keeps_axes) = (axes == [1, 2], node.int("keepdims", 1)? != 0);
-        }
-        let input = self.as_image(signal, channels_last)?;
-        let shape = self.network.shape(input);
-        let window = match operator.starts_with("Reduce") || operator.contains("Global") {
-            true => Window::covering(shape),
-            false => Window { ceil: node.flag("ceil_mode")?, ..window(node, None, shape)? },
+            match (rank, &axes[..]) {
+                (4, [2, 3]) | (3, [2]) => Layout::ChannelsFirst,
+                (4, [1, 2]) | (3, [1]) => Layout::ChannelsLast,
+                _ => bail!("it is supported only over the rows and columns of an image, or along a sequence"),
+            }
+        } else if operator == "NhwcMaxPool" || node.is_integer() && node.flag("channels_last")? {
+            Layout::ChannelsLast
+        } else {
+            Layout::ChannelsFirst
         };
-        Ok(Pool { input, window, channels_last, keeps_axes })
-    }
-
-    fn pooled(&mut self, pool: &Pool, op: Op, form: Form) -> Result<Signal> {
-        let name = self.network.number("pool");
-        let node = self.network.push(&name, op, &[pool.input])?;
-        let mut signal = self.image(node, form, pool.channels_last);
-        if !pool.keeps_axes {
-            signal.view = reshaped(&signal.view, &[1, signal.view.len()])?;
-        }
-        Ok(signal)
+        let window = match operator.starts_with("Reduce") || operator.contains("Global") {
+            true => Window::covering(signal.image_shape(layout)?),
+            false => Window { ceil: node.flag("ceil_mode")?, ..window(node, None, signal, layout)? },
+        };
+        Ok((layout, window))
     }
 }
 
+/// A reduction may drop the axes that it reduces.
+fn squeezed(node: &Node, pooled: Signal) -> Result<Signal> {
+    let drops_axes = node.operator().starts_with("Reduce") && node.int("keepdims", 1)? == 0;
+    if drops_axes { pooled.reshaped(&[1, pooled.view.len()]) } else { Ok(pooled) }
+}
+
 /// Reads the attributes of a window. A convolution's weights give its `kernel`.
-pub fn window(node: &Node, kernel: Option<[usize; 2]>, input: Shape) -> Result<Window> {
-    fn sizes<const N: usize>(node: &Node, name: &'static str, least: i64) -> Result<Option<[usize; N]>> {
+pub fn window(node: &Node, kernel: Option<&[usize]>, input: &Signal, layout: Layout) -> Result<Window> {
+    let (shape, axes) = (input.image_shape(layout)?, input.dims().len() - 2);
+    let sizes = |name: &'static str, count: usize, least: i64| {
         let Some(list) = node.ints(name)? else { return Ok(None) };
-        let sizes = <[i64; N]>::try_from(&list[..])
-            .ok()
-            .filter(|sizes| sizes.iter().all(|size| (least..=1 << 12).contains(size)));
-        Ok(Some(
-            sizes
-                .with_context(|| format!("its `{name}` is {list:?}, which does not suit an image"))?
-                .map(|size| size as usize),
-        ))
-    }
-    let is_pool = kernel.is_none();
-    let stated = sizes(node, "kernel_shape", 1)?;
-    let kernel = kernel.or(stated).context("it lacks the attribute `kernel_shape`")?;
-    ensure!(stated.is_none_or(|stated| stated == kernel), "its `kernel_shape` is not that of its weights");
-    let (stride, dilation) =
-        (sizes(node, "strides", 1)?.unwrap_or([1; 2]), sizes(node, "dilations", 1)?.unwrap_or([1; 2]));
-    let [top, left, bottom, right] = sizes(node, "pads", 0)?.unwrap_or([0; 4]);
-    let total = [(0, input.height), (1, input.width)].map(|(axis, size): (usize, usize)| {
-        let span = kernel[axis].saturating_sub(1) * dilation[axis] + 1;
-        ((size.div_ceil(stride[axis]) - 1) * stride[axis] + span) as isize - size as isize
-    });
-    let is_disputed = is_pool && dilation != [1; 2] || total.iter().any(|&total| total < -1);
-    let total = total.map(|total| total.max(0) as usize);
-    let (less, more) = (total.map(|total| total / 2), total.map(|total| total.div_ceil(2)));
-    let (pad_before, pad_after) = match node.text("auto_pad")?.unwrap_or_default() {
-        "" | "NOTSET" => ([top, left], [bottom, right]),
-        "VALID" => ([0; 2], [0; 2]),
-        "SAME_UPPER" | "SAME_LOWER" if is_disputed => bail!("runtimes disagree on its `auto_pad`: state its `pads`"),
-        "SAME_UPPER" => (less, more),
-        "SAME_LOWER" => (more, less),
-        other => bail!("its `auto_pad` is {other}, which is not supported"),
+        let suits = list.len() == count && list.iter().all(|size| (least..=1 << 12).contains(size));
+        ensure!(suits, "its `{name}` is {list:?}, which does not suit its input of {:?}", input.dims());
+        Ok(Some(list.iter().map(|&size| size as usize).collect::<Vec<_>>()))
     };
-    Ok(Window { kernel, stride, dilation, pad_before, pad_after, ceil: false })
+    let stated = sizes("kernel_shape", axes, 1)?;
+    let size = kernel.or(stated.as_deref()).context("it lacks the attribute `kernel_shape`")?;
+    ensure!(stated.as_ref().is_none_or(|stated| stated == size), "its `kernel_shape` is not that of its weights");
+    let pads = sizes("pads", 2 * axes, 0)?.unwrap_or_default();
+    let (before, after) = pads.split_at(pads.len() / 2);
+    let window = Window {
+        stride: pair(&sizes("strides", axes, 1)?.unwrap_or_default(), 1),
+        dilation: pair(&sizes("dilations", axes, 1)?.unwrap_or_default(), 1),
+        ..Window::sliding(pair(size, 1))
+    };
+    let has_gaps = same_padding(window, shape).iter().any(|&total| total < -1);
+    let same = padded_same(window, shape);
+    Ok(match node.text("auto_pad")?.unwrap_or_default() {
+        "" | "NOTSET" => Window { pad_before: pair(before, 0), pad_after: pair(after, 0), ..window },
+        "VALID" => window,
+        "SAME_UPPER" | "SAME_LOWER" if has_gaps || kernel.is_none() && window.dilation != [1; 2] => {
+            bail!("runtimes disagree on its `auto_pad`: state its `pads`")
+        }
+        "SAME_UPPER" => same,
+        "SAME_LOWER" => Window { pad_before: same.pad_after, pad_after: same.pad_before, ..same },
+        other => bail!("its `auto_pad` is {other}, which is not supported"),
+    })
+}
+
+/// A setting for rows and columns. A sequence has columns only.
+fn pair(sizes: &[usize], default: usize) -> [usize; 2] {
+    match *sizes {
+        [rows, columns] => [rows, columns],
+        [columns] => [default, columns],
+        _ => [default; 2],
+    }
 }

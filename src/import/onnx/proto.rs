@@ -14,7 +14,7 @@ use sha2::{Digest, Sha256};
 
 use super::value::Constant;
 use crate::import::{
-    LARGEST_FILE,
+    spec::LARGEST_FILE,
     tensor::{self, Element},
 };
 

@@ -1,32 +1,39 @@
 //! The operators that make constants or move values. On a signal they only change its view.
 
 use anyhow::{Context, Result, bail, ensure};
-use ndarray::{ArrayD, Axis, Slice};
+use ndarray::Axis;
 use rten_onnx::onnx::{AttributeType, DataType};
 
 use super::{
     lowering::Lowering,
-    node::{Node, axis},
-    value::{Array, Constant, Form, Signal, Value, ZERO, is_float, reshaped},
+    node::Node,
+    value::{Constant, Target, Value, precision},
 };
-use crate::{graph::Op, import::tensor};
+use crate::{
+    graph::Precision,
+    import::{
+        engine::Engine,
+        operators::Fill,
+        signal::{Array, Signal, axis, broadcast_dims, reshaped, slice_indices},
+        tensor,
+    },
+};
 
 impl<'a> Lowering<'a> {
     pub fn literal(&self, node: &Node<'a>) -> Result<Value<'a>> {
         if let Some(tensor) = node.attribute("value", AttributeType::TENSOR)?.and_then(|value| value.t.as_ref()) {
             return Ok(Value::Stored(tensor));
         }
-        let scalar = |kind, value: f64| Constant { kind, values: Array::from_elem(&[][..], value) };
         Ok(Value::Constant(if let Some(ints) = node.ints("value_ints")? {
             Constant::vector(DataType::INT64, ints.iter().map(|&int| int as f64))
         } else if let Some(floats) = node.attribute("value_floats", AttributeType::FLOATS)? {
             Constant::vector(DataType::FLOAT, floats.floats.iter().map(|&float| float.into()))
         } else if let Some(int) = node.optional_int("value_int")? {
-            scalar(DataType::INT64, int as f64)
+            Constant::number(DataType::INT64, int as f64)
         } else {
             let float =
                 node.attribute("value_float", AttributeType::FLOAT)?.context("its kind of value is not supported")?;
-            scalar(DataType::FLOAT, float.f.unwrap_or(0.0).into())
+            Constant::number(DataType::FLOAT, float.f.unwrap_or(0.0).into())
         }))
     }
 
@@ -55,39 +62,29 @@ impl<'a> Lowering<'a> {
         self.value(node, 0)
     }
 
-    /// A float model means real arithmetic, so a cast between float types does nothing to a signal.
-    pub fn cast(&self, node: &Node) -> Result<Value<'a>> {
-        node.ignore(&["saturate"]);
-        let to = DataType(node.needed_int("to")? as i32);
-        match self.value(node, 0)? {
-            Value::Signal(signal) => {
-                let changes_nothing = match signal.form {
-                    Form::Codes { kind, .. } => kind == to,
-                    _ => is_float(to),
-                };
-                ensure!(changes_nothing, "casting an activation to {to} is not supported");
-                Ok(Value::Signal(signal))
-            }
-            constant => Ok(Value::Constant(Constant::rounded(to, self.resolve(&constant)?.values.into_owned())?)),
+    /// A signal keeps its real values. A cast that may round it is a layer of its own, so that the allowance covers it.
+    pub fn cast(&mut self, node: &Node) -> Result<Value<'a>> {
+        // These concern only the 8-bit float types, which are refused.
+        node.ignore(&["saturate", "round_mode", "to"]);
+        let to = self.outline.kind(node.output()).context("it does not state a type")?;
+        let (from, value) = (self.outline.input_kind(node, 0), self.value(node, 0)?);
+        if from == Some(to) {
+            return Ok(value);
         }
+        let Value::Signal(signal) = value else {
+            return Ok(Value::Constant(Constant::rounded(to, self.resolve(&value)?.values.into_owned())?));
+        };
+        let is_exact = match precision(to).with_context(|| format!("casting an activation to {to} is not supported"))? {
+            Precision::Float64 => true,
+            Precision::Float32 => from != Some(DataType::DOUBLE),
+            Precision::Float16 | Precision::Bfloat16 => self.engine == Some(Engine::Float32),
+        };
+        Ok(Value::Signal(if is_exact { signal } else { self.network.cast(&signal)? }))
     }
 
     pub fn rearrange(&mut self, node: &Node) -> Result<Value<'a>> {
         Ok(match self.value(node, 0)? {
-            Value::Signal(signal) => {
-                let mut form = signal.form;
-                // ONNX Runtime carries a quantizer across the others.
-                if let (Form::Dequantized { is_direct, .. }, "Flatten" | "Gather" | "Expand") =
-                    (&mut form, node.operator())
-                {
-                    *is_direct = false;
-                }
-                Value::Signal(Signal {
-                    node: signal.node,
-                    view: self.rearranged(node, &signal.view, self.batch)?,
-                    form,
-                })
-            }
+            Value::Signal(signal) => Value::Signal(signal.viewed(self.rearranged(node, &signal.view, self.batch)?)),
             constant => {
                 let Constant { kind, values } = self.resolve(&constant)?;
                 Value::Constant(Constant { kind, values: self.rearranged(node, &values, 1)? })
@@ -99,7 +96,14 @@ impl<'a> Lowering<'a> {
         let (mut dims, rank) = (array.shape().to_vec(), array.ndim());
         let axes = |list: Vec<i64>, rank: usize| distinct_axes(&list, rank);
         match node.operator() {
-            "Reshape" => dims = target_shape(&dims, self.constant(node, 1)?.ints(), node.flag("allowzero")?, batch)?,
+            "Reshape" => {
+                dims = target_shape(&dims, self.constant(node, 1)?.ints(), node.flag("allowzero")?, batch)?;
+                ensure!(
+                    batch == 1 || tensor::count(&dims)? == array.len(),
+                    "it mixes the {batch} rows of the model's input, which are taken to be a batch: export the model \
+                     with a batch axis of 1 in front"
+                );
+            }
             "Flatten" => {
                 let at = node.int("axis", 1)?;
                 let (before, after) = dims.split_at(if at == rank as i64 { rank } else { axis(at, rank)? });
@@ -124,7 +128,7 @@ impl<'a> Lowering<'a> {
             }
             "Expand" => {
                 let sizes: Vec<_> = self.constant(node, 1)?.ints().into_iter().map(|size| size as usize).collect();
-                let shape = self.broadcast_shape(&dims, &sizes)?;
+                let shape = self.allowed(broadcast_dims(&dims, &sizes)?)?;
                 return Ok(array.broadcast(shape).context("it cannot expand its input")?.to_shared());
             }
             "Gather" => {
@@ -165,14 +169,14 @@ impl<'a> Lowering<'a> {
 
     /// Blocks of channels are only a way to store an image, so a view ignores them.
     pub fn reorder(&self, node: &Node) -> Result<Signal> {
-        let mut signal = self.signal(node, 0)?;
+        let signal = self.signal(node, 0)?;
         let &[_, channels, _, _] = signal.dims() else { bail!("its input is not an image") };
         let is_input = node.operator() == "ReorderInput";
         if !is_input {
             node.require("channels", channels as i64)?;
         }
         if node.flag("channels_last")? {
-            signal.view = signal.view.permuted_axes(if is_input { &[0, 3, 1, 2][..] } else { &[0, 2, 3, 1] });
+            return signal.permuted(if is_input { &[0, 3, 1, 2] } else { &[0, 2, 3, 1] });
         }
         Ok(signal)
     }
@@ -186,48 +190,43 @@ impl<'a> Lowering<'a> {
             .map_or_else(|| Ok((0..rank).collect()), |axes| distinct_axes(&axes.ints(), rank))?;
         let fits = pads.len() == 2 * axes.len() && pads.iter().all(|&pad| (0..1 << 20).contains(&pad));
         ensure!(fits, "its pads are negative, or do not fit its input");
-        let fill =
+        let value =
             self.optional(node, 2)?.map_or(Ok(0.0), |fill| fill.scalar())? + f64::from(node.float("value", 0.0)?);
-        let mode = node.text("mode")?.unwrap_or("constant");
-        if pads.iter().all(|&pad| pad == 0) {
-            return Ok(signal);
-        }
-        ensure!(fill == 0.0, "padding with {fill} is not supported");
-        self.ensure_padding_stays(node, &signal)?;
-        let mut signal = self.reals(&signal)?;
+        let fill = match node.text("mode")?.unwrap_or("constant") {
+            "constant" => Fill::Constant(value),
+            "edge" => Fill::Edge,
+            "reflect" => Fill::Reflect,
+            mode => bail!("the mode `{mode}` is not supported"),
+        };
+        let mut amounts = vec![[0; 2]; rank];
         for (index, &axis) in axes.iter().enumerate() {
-            let (size, before) = (signal.dims()[axis] as i64, pads[index]);
-            let mut dims = signal.dims().to_vec();
-            dims[axis] += (before + pads[axes.len() + index]) as usize;
-            let dims = self.allowed(dims)?;
-            let places = (0..dims[axis] as i64).map(|place| place - before);
-            let sources: Vec<_> = match mode {
-                "constant" => {
-                    let mut padded = ArrayD::from_elem(dims, ZERO);
-                    padded
-                        .slice_axis_mut(Axis(axis), Slice::from(before as usize..(before + size) as usize))
-                        .assign(&signal.view);
-                    signal.view = padded.into_shared();
-                    continue;
-                }
-                "edge" => places.map(|place| place.min(size - 1).max(0) as usize).collect(),
-                "reflect" if before.max(pads[axes.len() + index]) >= size => {
-                    bail!("it pads by more than it can reflect")
-                }
-                "reflect" => places.map(|place| (size - 1 - (size - 1 - place.abs()).abs()) as usize).collect(),
-                _ => bail!("the mode `{mode}` is not supported"),
-            };
-            ensure!(size > 0, "its input is empty");
-            signal.view = signal.view.select(Axis(axis), &sources).into_shared();
+            amounts[axis] = [pads[index] as usize, pads[axes.len() + index] as usize];
         }
-        Ok(signal)
+        self.network.pad(&signal, &amounts, fill)
     }
 
-    pub fn concat(&mut self, node: &Node) -> Result<Value<'a>> {
+    pub fn split(&self, node: &Node) -> Result<Vec<Signal>> {
+        let (signal, count) = (self.signal(node, 0)?, node.proto.output.len());
+        let along = axis(node.int("axis", 0)?, signal.dims().len())?;
+        node.require("num_outputs", count as i64)?;
+        let sizes: Vec<_> = match self.list(node, "split", 1)? {
+            Some(sizes) => sizes.into_iter().map(|size| size as usize).collect(),
+            None => {
+                let (size, part) = (signal.dims()[along], signal.dims()[along].div_ceil(count));
+                (0..count).map(|index| part.min(size.saturating_sub(index * part))).collect()
+            }
+        };
+        ensure!(sizes.len() == count, "it has {count} outputs for {} parts", sizes.len());
+        signal.split(along, &sizes)
+    }
+
+    pub fn concat(&mut self, node: &Node<'a>) -> Result<Value<'a>> {
         let values = (0..node.proto.input.len()).map(|index| self.value(node, index)).collect::<Result<Vec<_>>>()?;
         if values.iter().any(|value| matches!(value, Value::Signal(_))) {
-            let signals = (0..values.len()).map(|index| self.signal(node, index)).collect::<Result<Vec<_>>>()?;
-            return self.join(node, &signals).map(Value::Signal);
+            let parts = (0..values.len()).map(|index| self.signal(node, index)).collect::<Result<Vec<_>>>()?;
+            let quantizer = self.outline.only_reader(node).filter(|reader| reader.is("QuantizeLinear"));
+            let output = quantizer.map(|quantizer| self.runtime_target(quantizer)).transpose()?;
+            return self.joined(node, parts, output).map(Value::Signal);
         }
         let (mut parts, mut total) = (Vec::new(), 0);
         for value in &values {
@@ -236,50 +235,22 @@ impl<'a> Lowering<'a> {
             self.reserve(total)?;
             parts.push(part);
         }
-        let kind = parts.first().context("it has no inputs")?.kind;
-        let values = self.concatenated(node, parts.into_iter().map(|part| part.values).collect())?;
-        Ok(Value::Constant(Constant { kind, values }))
-    }
-
-    /// Concatenates signals by adding them, each among zeros where the others go.
-    pub fn join(&mut self, node: &Node, signals: &[Signal]) -> Result<Signal> {
-        self.reserve(signals.iter().map(|signal| signal.view.len()).sum::<usize>().saturating_mul(signals.len()))?;
-        let mut sum = None;
-        for (index, signal) in signals.iter().enumerate() {
-            let place = |(other, part): (usize, &Signal)| {
-                if other == index { part.view.clone() } else { Array::from_elem(part.dims(), ZERO) }
-            };
-            let view = self.concatenated(node, signals.iter().enumerate().map(place).collect())?;
-            let part = Signal { view, ..self.reals(signal)? };
-            sum = Some(match sum {
-                Some(sum) => self.zip(&sum, &part, "concat", Op::Add, Form::Real)?,
-                None => part,
-            });
-        }
-        sum.context("it has no inputs")
-    }
-
-    fn concatenated<T: Clone>(&self, node: &Node, parts: Vec<Array<T>>) -> Result<Array<T>> {
-        let rank = parts[0].ndim();
-        ensure!(parts.iter().all(|part| part.ndim() == rank), "its inputs differ in their number of axes");
-        let views: Vec<_> = parts.iter().map(|part| part.view()).collect();
+        let first = parts.first().context("it has no inputs")?;
+        let rank = first.values.ndim();
+        ensure!(parts.iter().all(|part| part.values.ndim() == rank), "its inputs differ in their number of axes");
+        let views: Vec<_> = parts.iter().map(|part| part.values.view()).collect();
         let joined = ndarray::concatenate(Axis(axis(node.needed_int("axis")?, rank)?), &views);
-        Ok(joined.context("its inputs differ in shape")?.into_shared())
+        let values = joined.context("its inputs differ in shape")?.into_shared();
+        Ok(Value::Constant(Constant { kind: first.kind, values }))
     }
 
-    pub fn broadcast_shape(&self, a: &[usize], b: &[usize]) -> Result<Vec<usize>> {
-        let size = |shape: &[usize], from_end: usize| shape.iter().rev().nth(from_end).copied().unwrap_or(1);
-        let sizes = (0..a.len().max(b.len())).rev().map(|from_end| match (size(a, from_end), size(b, from_end)) {
-            (1, size) | (size, 1) => Ok(size),
-            (first, second) if first == second => Ok(first),
-            _ => bail!("the shapes {a:?} and {b:?} do not broadcast"),
-        });
-        self.allowed(sizes.collect::<Result<_>>()?)
-    }
-
-    fn allowed(&self, shape: Vec<usize>) -> Result<Vec<usize>> {
-        self.reserve(tensor::count(&shape)?)?;
-        Ok(shape)
+    /// Quantizing the parts is the same as quantizing the whole, and keeps an integer model on codes.
+    pub fn joined(&mut self, node: &Node, mut parts: Vec<Signal>, output: Option<Target>) -> Result<Signal> {
+        if let Some(output) = output {
+            parts = parts.iter().map(|part| self.network.codes(part, output.quantizer)).collect::<Result<_>>()?;
+        }
+        let rank = parts.first().context("it has no inputs")?.dims().len();
+        self.network.concat(&parts, axis(node.needed_int("axis")?, rank)?)
     }
 }
 
@@ -305,18 +276,4 @@ fn target_shape(dims: &[usize], mut target: Vec<i64>, allow_zero: bool, batch: u
         shape[free] = dims.iter().product::<usize>() / tensor::count(&shape)?.max(1);
     }
     Ok(shape)
-}
-
-/// The indices of `start:end:step`, which is not 0.
-fn slice_indices(size: usize, start: i64, end: i64, step: i64) -> Vec<usize> {
-    let (size, stride) = (size as i64, step.unsigned_abs() as usize);
-    let [start, end] = [start, end].map(|index| if index < 0 { index + size } else { index });
-    match step > 0 {
-        true => (start.max(0)..end.min(size)).step_by(stride).map(|index| index as usize).collect(),
-        false => (end.clamp(-1, size) + 1..=start.max(0).min(size - 1))
-            .rev()
-            .step_by(stride)
-            .map(|index| index as usize)
-            .collect(),
-    }
 }

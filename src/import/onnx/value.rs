@@ -3,16 +3,16 @@
 use std::rc::Rc;
 
 use anyhow::{Context, Result, bail, ensure};
-use half::{bf16, f16};
-use ndarray::{ArcArray, ArrayD, IxDyn};
+use ndarray::ArrayD;
 use rten_onnx::onnx::{DataType, TensorProto};
 
 use crate::{
-    graph::{NodeId, Quantizer, Shape},
-    import::tensor,
+    graph::{Precision, Quantizer},
+    import::{
+        signal::{Array, Signal, axis},
+        tensor,
+    },
 };
-
-pub type Array<T> = ArcArray<T, IxDyn>;
 
 #[derive(Clone)]
 pub enum Value<'a> {
@@ -21,10 +21,21 @@ pub enum Value<'a> {
     Constant(Constant),
     /// A dequantized constant, whose codes an integer kernel may want.
     Packed(Rc<Packed<'a>>),
+    /// One of an integer type has codes of scale 1, so that its values are those integers.
     Signal(Signal),
 }
 
 impl Value<'_> {
+    pub fn packed(codes: Self, grid: Grid) -> Result<Self> {
+        ensure!(codes.kind().and_then(integer_range).is_some(), "its constant is not of a supported integer type");
+        Ok(Self::Packed(Packed { codes, grid }.into()))
+    }
+
+    /// The type of a dequantized constant's codes.
+    pub fn code_kind(&self) -> Option<DataType> {
+        if let Self::Packed(packed) = self { packed.codes.kind() } else { None }
+    }
+
     /// The type of a plain constant.
     pub fn kind(&self) -> Option<DataType> {
         match self {
@@ -49,11 +60,8 @@ impl Constant {
 
     /// Rounds as an operator that gives this type does.
     pub fn rounded(kind: DataType, mut values: ArrayD<f64>) -> Result<Self> {
-        match (kind, integer_range(kind)) {
-            (DataType::DOUBLE, _) => {}
-            (DataType::FLOAT, _) => values.mapv_inplace(|x| (x as f32).into()),
-            (DataType::FLOAT16, _) => values.mapv_inplace(|x| f16::from_f64(x).into()),
-            (DataType::BFLOAT16, _) => values.mapv_inplace(|x| bf16::from_f64(x).into()),
+        match (precision(kind), integer_range(kind)) {
+            (Some(precision), _) => values.mapv_inplace(|x| precision.round(x)),
             (_, Some([low, high])) => {
                 values.mapv_inplace(f64::trunc);
                 ensure!(values.iter().all(|x| (low as f64..=high as f64).contains(x)), "a result does not fit {kind}");
@@ -61,6 +69,10 @@ impl Constant {
             _ => bail!("the type {kind} is not supported"),
         }
         Ok(Self { kind, values: values.into_shared() })
+    }
+
+    pub fn number(kind: DataType, value: f64) -> Self {
+        Self { kind, values: Array::from_elem(&[][..], value) }
     }
 
     pub fn scalar(&self) -> Result<f64> {
@@ -99,8 +111,15 @@ pub fn integer_range(kind: DataType) -> Option<[i64; 2]> {
     Some([low, low + (1 << bits) - 1])
 }
 
-pub fn is_float(kind: DataType) -> bool {
-    matches!(kind, DataType::FLOAT | DataType::DOUBLE | DataType::FLOAT16 | DataType::BFLOAT16)
+/// Given for a floating-point type.
+pub fn precision(kind: DataType) -> Option<Precision> {
+    match kind {
+        DataType::DOUBLE => Some(Precision::Float64),
+        DataType::FLOAT => Some(Precision::Float32),
+        DataType::FLOAT16 => Some(Precision::Float16),
+        DataType::BFLOAT16 => Some(Precision::Bfloat16),
+        _ => None,
+    }
 }
 
 pub struct Packed<'a> {
@@ -118,6 +137,16 @@ pub struct Grid {
 }
 
 impl Grid {
+    /// Rounds float32 values to codes of an integer type.
+    pub fn quantize(&self, values: &Array<f64>, kind: DataType) -> Result<Constant> {
+        let [low, high] = integer_range(kind).with_context(|| format!("codes of the type {kind} are not supported"))?;
+        ensure!(self.scale.kind == DataType::FLOAT, "its scale is {}, and only float32 is supported", self.scale.kind);
+        let code = |x: f64, scale: f64, zero: f64| {
+            (f64::from((x as f32 / scale as f32).round_ties_even()) + zero).clamp(low as f64, high as f64)
+        };
+        Constant::rounded(kind, self.apply(values, code)?)
+    }
+
     /// Maps each value with its scale and zero point.
     pub fn apply(&self, values: &Array<f64>, map: impl Fn(f64, f64, f64) -> f64) -> Result<ArrayD<f64>> {
         let scales = self.spread(&self.scale, values.shape())?;
@@ -135,7 +164,7 @@ impl Grid {
         if numbers.len() == 1 {
             return Ok(numbers.to_shape(&[][..])?.into_owned());
         }
-        let axis = super::node::axis(self.axis, shape.len())?;
+        let axis = axis(self.axis, shape.len())?;
         let mut wanted = if self.block == 0 { vec![1; shape.len()] } else { shape.to_vec() };
         wanted[axis] = shape[axis].div_ceil(self.block.max(1));
         let fits = if self.block == 0 { numbers.shape() == [shape[axis]] } else { numbers.shape() == wanted };
@@ -146,75 +175,38 @@ impl Grid {
     }
 }
 
-/// In a view, a value that padding made.
-pub const ZERO: u32 = u32::MAX;
-
-/// A tensor that depends on the input: some node's values, rearranged.
-#[derive(Clone)]
-pub struct Signal {
-    pub node: NodeId,
-    /// For each element of the tensor, where the node stores it. Only reals hold [`ZERO`].
-    pub view: Array<u32>,
-    pub form: Form,
-}
-
+/// A quantizer of activations, with the type of its codes in the file.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Form {
-    Real,
-    /// Codes, each stored plus `shift`. They lie in `reach`, as stored.
-    Codes {
-        kind: DataType,
-        shift: i32,
-        reach: [i32; 2],
-    },
-    /// Reals, whose node still holds the codes. The quantizer's range is what they can reach.
-    /// It `is_direct` while ONNX Runtime's optimiser would see the `DequantizeLinear`.
-    Dequantized {
-        quantizer: Quantizer,
-        is_signed: bool,
-        is_direct: bool,
-    },
+pub struct Target {
+    /// Its codes are the file's plus `shift`.
+    pub quantizer: Quantizer,
+    pub kind: DataType,
+    pub shift: i32,
 }
 
-impl Form {
-    pub fn is_direct(self) -> bool {
-        matches!(self, Self::Dequantized { is_direct: true, .. })
+impl Target {
+    pub fn shifted(self, shift: i32) -> Self {
+        let Quantizer { zero, low, high, .. } = self.quantizer;
+        let quantizer = Quantizer { zero: zero + shift, low: low + shift, high: high + shift, ..self.quantizer };
+        Self { quantizer, shift, ..self }
     }
 
-    /// The quantizer of dequantized codes.
-    pub fn quantizer(self) -> Option<Quantizer> {
-        if let Self::Dequantized { quantizer, .. } = self { Some(quantizer) } else { None }
+    /// As ONNX Runtime's optimiser turns int8 into uint8.
+    pub fn unsigned(self) -> Self {
+        if self.runtime_kind() == DataType::INT8 { self.shifted(128) } else { self }
+    }
+
+    /// The type of the codes with their shift.
+    pub fn runtime_kind(self) -> DataType {
+        if self.shift == 0 { self.kind } else { DataType::UINT8 }
     }
 }
 
-impl Signal {
-    pub fn dims(&self) -> &[usize] {
-        self.view.shape()
-    }
-
-    pub fn with(&self, node: NodeId, form: Form) -> Self {
-        Self { node, view: self.view.clone(), form }
-    }
-
-    /// Whether the view holds each of a node's values once, and nothing else.
-    pub fn is_permutation(&self, node: Shape) -> bool {
-        let mut is_seen = vec![false; node.len()];
-        let is_new = |&index: &u32| is_seen.get_mut(index as usize).is_some_and(|seen| !std::mem::replace(seen, true));
-        self.view.len() == node.len() && self.view.iter().all(is_new)
-    }
+pub fn is_byte(kind: DataType) -> bool {
+    matches!(kind, DataType::INT8 | DataType::UINT8)
 }
 
-/// A node's values as the tensor `[1, channels, rows, columns]`, or with the channels last.
-pub fn image_view(shape: Shape, channels_last: bool) -> Array<u32> {
-    let stored = ndarray::Array1::from_iter(0..shape.len() as u32).into_shared();
-    let stored = stored
-        .into_shape_with_order(IxDyn(&[1, shape.height, shape.width, shape.channels]))
-        .expect("it has that length");
-    if channels_last { stored } else { stored.permuted_axes(&[0, 3, 1, 2][..]) }
-}
-
-/// The same values in the same order, in another shape.
-pub fn reshaped<T: Clone>(array: &Array<T>, shape: &[usize]) -> Result<Array<T>> {
-    ensure!(tensor::count(shape)? == array.len(), "it cannot reshape {:?} to {shape:?}", array.shape());
-    Ok(array.to_shape(shape)?.into_owned().into_shared())
+/// A signed or unsigned 8-bit code.
+pub fn byte(code: f64) -> i32 {
+    (code as i32).clamp(-128, 255)
 }

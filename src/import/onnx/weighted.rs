@@ -1,249 +1,163 @@
-//! Convolutions and matrix products, in floating point and on codes.
+//! The float operators with weights, and what ONNX Runtime's optimiser makes of them.
 
 use anyhow::{Context, Result, bail, ensure};
-use ndarray::{ArrayD, Axis};
+use ndarray::ArrayD;
 use rten_onnx::onnx::{AttributeType, DataType};
 
 use super::{
+    fusion::Consumer,
+    layer::{Kernel, Layer, Product, Side},
     lowering::Lowering,
-    node::{Node, axis},
-    pools::window,
-    quantized::{Target, byte},
-    value::{Array, Constant, Form, Grid, Packed, Signal, Value, reshaped},
+    node::Node,
+    value::{Constant, Grid, Value, is_byte},
 };
 use crate::{
-    graph::{Activation, Conv, Filter, NodeId, Op, Quantizer, Scale, Window},
-    import::{Engine, kernels},
+    graph::Activation,
+    import::{
+        engine::Engine,
+        kernels,
+        signal::{Layout, Signal},
+    },
 };
 
-/// A layer's operands, in whichever form the file has them.
-pub struct Layer<'a> {
-    pub input: Signal,
-    pub weights: Value<'a>,
-    pub bias: Option<Value<'a>>,
-    pub product: Product,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Product {
-    Conv {
-        channels_last: bool,
-    },
-    /// `alpha · weights · input + beta · bias`, with the outputs along one axis of the weights.
-    Dense {
-        output_axis: usize,
-        is_column: bool,
-        alpha: f32,
-        beta: f32,
-    },
-}
-
-impl Product {
-    /// The product of a `Gemm`, a `MatMul` or one of their relatives, and the input after `transA`.
-    pub fn dense(node: &Node, mut input: Signal, is_column: bool) -> Result<(Self, Signal)> {
-        let is_gemm = node.operator().ends_with("Gemm");
-        let (mut alpha, mut beta, mut transposed) = (1.0, 1.0, [false; 2]);
-        if is_gemm {
-            node.ignore(&["broadcast"]);
-            ensure!(input.dims().len() == 2, "it needs a matrix, but its input is {:?}", input.dims());
-            (alpha, beta) = (node.float("alpha", 1.0)?, node.float("beta", 1.0)?);
-            transposed = [node.flag("transA")?, node.flag("transB")?];
-        }
-        if transposed[usize::from(is_column)] {
-            input.view = input.view.reversed_axes();
-        }
-        let output_axis = usize::from(transposed[usize::from(!is_column)] == is_column);
-        Ok((Self::Dense { output_axis, is_column, alpha, beta }, input))
-    }
-
-    /// Whether it is a row times weights, plus a bias, as an integer kernel needs.
-    pub fn is_plain(self) -> bool {
-        matches!(self, Self::Conv { .. } | Self::Dense { is_column: false, alpha: 1.0, beta: 1.0, .. })
-    }
-
-    pub fn output_axis(self) -> usize {
-        if let Self::Dense { output_axis, .. } = self { output_axis } else { 0 }
-    }
-}
-
 impl<'a> Lowering<'a> {
-    pub fn weighted(&mut self, node: &Node) -> Result<Signal> {
-        let is_column = !node.operator().ends_with("Conv") && !matches!(self.value(node, 0)?, Value::Signal(_));
-        let (input, weights) = (self.signal(node, is_column.into())?, self.value(node, (!is_column).into())?);
-        let (product, input) = match node.operator().ends_with("Conv") {
-            true => (Product::Conv { channels_last: false }, input),
-            false => Product::dense(node, input, is_column)?,
-        };
+    pub fn weighted(&mut self, node: &Node<'a>) -> Result<Signal> {
+        let is_conv = node.operator().ends_with("Conv");
+        let side = if is_conv || matches!(self.value(node, 0)?, Value::Signal(_)) { Side::Left } else { Side::Right };
+        let (input, weights) = (self.signal(node, side as usize)?, self.value(node, 1 - side as usize)?);
+        ensure!(
+            !matches!(weights, Value::Signal(_)),
+            "the operator {} is not supported on two tensors that depend on the model's input, as in attention",
+            node.operator()
+        );
+        let (product, input) =
+            if is_conv { (Product::Conv(Layout::ChannelsFirst), input) } else { Product::dense(node, input, side)? };
         ensure!(
             node.input(3).is_none(),
             "a fused addition is not supported: save the graph at the level ORT_ENABLE_EXTENDED"
         );
         let bias = node.input(2).map(|_| self.value(node, 2)).transpose()?;
-        let layer = Layer { input, weights, bias, product };
-        let output = self.fused_layer_output(node, &layer)?;
-        let signal = self.layer(node, &layer, output)?;
-        if node.operator().starts_with("Fused") { self.fused_activation(node, &signal) } else { Ok(signal) }
-    }
-
-    /// On codes if there is an `output` to fuse with.
-    pub fn layer(&mut self, node: &Node, layer: &Layer, output: Option<Target>) -> Result<Signal> {
-        let name = node.layer_name().unwrap_or_else(|| self.network.number("layer"));
-        let (id, form) = match (output, &layer.weights) {
-            (Some(output), Value::Packed(weights)) => {
-                (self.integer_layer(node, &name, layer, weights, output)?, output.form())
+        let mut layer = Layer { input, weights, bias, product };
+        if node.operator().starts_with("Fused") {
+            let signal = self.layer(node, &layer, Kernel::Float)?;
+            return self.network.activate(&signal, fused_activation(node)?);
+        }
+        let kernel = match self.codes_before(node, side as usize)? {
+            Some(input) => {
+                self.ensure_constants_stay(node, &layer)?;
+                let consumer = self.consumer(node)?;
+                if matches!(consumer, Consumer::Quantizer(_) | Consumer::ClipAndQuantizer) && !node.is("MatMul") {
+                    self.quantize_constants(node, &mut layer)?;
+                }
+                self.kernel(node, &layer, input, consumer)?
             }
-            _ => (self.real_layer(node, &name, layer)?, Form::Real),
+            None => self.ensure_input_stays_real(node, &layer).map(|()| Kernel::Float)?,
         };
-        let mut signal = self.image(id, form, layer.product == Product::Conv { channels_last: true });
-        if let Product::Dense { is_column, .. } = layer.product {
-            let mut dims = layer.input.dims().to_vec();
-            let along = dims.len().saturating_sub(1 + usize::from(is_column));
-            dims[along] = signal.view.len();
-            signal.view = reshaped(&signal.view, &dims)?;
-        }
-        Ok(signal)
+        self.layer(node, &layer, kernel)
     }
 
-    fn real_layer(&mut self, node: &Node, name: &str, layer: &Layer) -> Result<NodeId> {
-        let input = self.reals(&layer.input)?;
-        let Constant { kind, values } = self.resolve(&layer.weights)?;
-        let (input, window, groups, values) = self.arrange(node, &input, values, layer.product, false)?;
-        let count = values.shape()[0];
-        let filter = Filter::new(window, groups, count, &Constant { kind, values }.floats()?)?;
-        let mut shift = self.bias(layer, count)?.unwrap_or_else(|| vec![0.0; count]);
-        let mut factor = 1.0;
-        if let Product::Dense { alpha, beta, .. } = layer.product {
-            // The product of two `f32` numbers is exact in `f64`.
-            ensure!(
-                beta == 1.0 || shift.iter().all(|&bias| f64::from(bias as f32) == bias),
-                "it scales a float64 bias"
-            );
-            shift.iter_mut().for_each(|bias| *bias *= f64::from(beta));
-            factor = alpha.into();
-        }
-        self.network.conv(
-            name,
-            Conv { filter, scale: Scale::exact(vec![factor; count], shift) },
-            layer.bias.is_some(),
-            input,
-        )
-    }
-
-    fn bias(&self, layer: &Layer, count: usize) -> Result<Option<Vec<f64>>> {
-        let Some(bias) = &layer.bias else { return Ok(None) };
-        let bias = self.resolve(bias)?;
-        let from_end = usize::from(matches!(layer.product, Product::Dense { is_column: true, .. }));
-        let along = bias.values.shape().iter().rev().nth(from_end).copied().unwrap_or(1);
-        ensure!(along == bias.values.len(), "its bias has the shape {:?}", bias.values.shape());
-        bias.per_channel(count).map(Some)
-    }
-
-    fn integer_layer(
-        &mut self,
-        node: &Node,
-        name: &str,
-        layer: &Layer,
-        weights: &Packed,
-        output: Target,
-    ) -> Result<NodeId> {
-        let Form::Dequantized { quantizer: input, is_signed, .. } = layer.input.form else {
-            bail!("its input is not quantized")
+    /// A matrix product whose weights alone are quantized becomes a `MatMulNBits` at its default
+    /// accuracy level, which quantizes each block of its input with a scale found as it runs.
+    fn ensure_input_stays_real(&self, node: &Node<'a>, layer: &Layer) -> Result<()> {
+        let Product::Dense { side: Side::Left, alpha: 1.0, beta: 1.0, output_axis } = layer.product else {
+            return Ok(());
         };
-        let (codes, grid) = (self.resolve(&weights.codes)?, &weights.grid);
-        let offset = match codes.kind {
-            DataType::INT8 => 0,
-            DataType::UINT8 => 128,
-            other => bail!("its weights are of the type {other}, for which ONNX Runtime has no integer kernel"),
+        let is_spared = match layer.weights.code_kind() {
+            Some(kind) => output_axis == 0 || matches!(kind, DataType::INT16 | DataType::UINT16 | DataType::INT32),
+            None => !self.outline.has_dequantized_input(node, 1),
         };
-        let is_per_channel = grid.scale.values.len() > 1;
         ensure!(
-            grid.block == 0
-                && (!is_per_channel || axis(grid.axis, codes.values.ndim())? == layer.product.output_axis()),
-            "its weights are quantized neither as a whole nor by output channel"
+            is_spared || self.engine == Some(Engine::Simulated),
+            "only its weights are quantized, so a default ONNX Runtime session makes it a MatMulNBits that also \
+             quantizes its input, with scales that it picks as it runs. Quantize the model statically. Or deploy it \
+             with\n    options.add_session_config_entry(\"session.qdq_matmulnbits_accuracy_level\", \"1\")\nand \
+             set `engine = \"simulated\"`, which takes the graph as written"
         );
-        let saturates = self.runtime.is_some_and(Engine::saturates) && !is_signed && offset == 0;
-        let (from, window, groups, codes) = self.arrange(node, &layer.input, codes.values, layer.product, saturates)?;
-        let count = codes.shape()[0];
-        let codes: Vec<_> = codes
-            .as_standard_layout()
-            .as_slice()
-            .unwrap_or_default()
-            .iter()
-            .map(|&code| (code as i32 - offset) as i8)
-            .collect();
-        let scales: Vec<_> = grid.scale.per_channel(count)?.into_iter().map(|scale| scale as f32).collect();
-        let zeros = grid.zero.as_ref().map_or_else(|| Ok(vec![0.0; count]), |zero| zero.per_channel(count))?;
-        let zeros = zeros.into_iter().map(|zero| byte(zero) - offset).collect();
-        let bias = match &layer.bias {
-            // The kernel takes the codes to be in units of the sum, whatever scale the file gives them.
-            Some(Value::Packed(bias)) => {
-                self.resolve(&bias.codes)?.per_channel(count)?.into_iter().map(|code| code as i32).collect()
-            }
-            _ => {
-                let bias = self.bias(layer, count)?.unwrap_or_else(|| vec![0.0; count]);
-                kernels::integer_bias(
-                    bias.iter().zip(&scales).map(|(&bias, scale)| bias as f32 / (input.scale * scale)),
-                )?
-            }
-        };
-        let filter = Filter::new(window, groups, count, &codes)?;
-        let weights = kernels::Weights { filter, scales, zeros, is_per_channel, is_dense: false };
-        let conv = kernels::onnxruntime_conv(weights, bias, input, output.quantizer, saturates);
-        self.network.int_conv(name, conv, layer.bias.is_some(), from)
+        Ok(())
     }
 
-    /// Returns the node to read, the window, the groups, and the weights in the order of [`Filter::new`].
-    ///
-    /// A dense layer reads an image as it is stored, unless the order of its sum matters.
-    fn arrange(
-        &mut self,
-        node: &Node,
-        input: &Signal,
-        weights: Array<f64>,
-        product: Product,
-        keeps_order: bool,
-    ) -> Result<(NodeId, Window, usize, Array<f64>)> {
-        let (dims, shape) = (input.dims(), weights.shape().to_vec());
-        let misfit = || format!("its weights have the shape {shape:?}, which does not fit its input of {dims:?}");
-        match (product, &shape[..]) {
-            (Product::Conv { channels_last }, &[_, _, rows, columns]) => {
-                let from = self.as_image(input, channels_last)?;
-                let window = window(node, Some([rows, columns]), self.network.shape(from))?;
-                Ok((from, window, usize::try_from(node.int("group", 1)?).unwrap_or(0), weights))
-            }
-            (Product::Dense { output_axis, is_column, .. }, [_, _]) => {
-                let mut weights = if output_axis == 0 { weights } else { weights.reversed_axes() };
-                let along = dims.get(dims.len().saturating_sub(1 + usize::from(is_column)));
-                ensure!(along == Some(&input.view.len()) && along == Some(&weights.shape()[1]), misfit());
-                let stored = self.network.shape(input.node);
-                if keeps_order || !input.is_permutation(stored) {
-                    return Ok((self.as_vector(input)?, Window::sliding([1; 2]), 1, weights));
-                }
-                let mut column_of = vec![0; stored.len()];
-                input.view.iter().enumerate().for_each(|(column, &index)| column_of[index as usize] = column);
-                let columns: Vec<_> = (0..stored.len()).map(|planar| column_of[stored.stored_index(planar)]).collect();
-                if !columns.is_sorted() {
-                    weights = weights.select(Axis(1), &columns).into_shared();
-                }
-                Ok((input.node, Window::covering(stored), 1, weights))
-            }
-            _ => bail!(misfit()),
+    /// Refuses a layer on dequantized codes whose constants the optimiser may rewrite before it fuses.
+    fn ensure_constants_stay(&self, node: &Node<'a>, layer: &Layer) -> Result<()> {
+        let weights = usize::from(self.outline.has_variable_input(node, 0));
+        for (index, value) in [(weights, Some(&layer.weights)), (2, layer.bias.as_ref())] {
+            let is_moved = self.outline.has_dequantized_input(node, index) && !matches!(value, Some(Value::Packed(_)));
+            self.ensure_predictable(!is_moved, "a constant is changed after it is dequantized")?;
         }
+        let Some(reader) = self.outline.only_reader(node) else { return Ok(()) };
+        self.ensure_predictable(
+            !(node.is("MatMul") && reader.is("Add")),
+            "it may become a Gemm with the Add after it",
+        )?;
+        let has_constant = (0..2).any(|index| !self.outline.has_variable_input(reader, index));
+        let may_fold = matches!(reader.operator(), "BatchNormalization" | "Add" | "Mul") && has_constant;
+        if may_fold && layer.weights.code_kind().is_none() {
+            let reason = format!("the {} after it may be folded into its weights", reader.operator());
+            self.ensure_predictable(matches!(self.consumer(reader)?, Consumer::Floats | Consumer::Obstacle), &reason)?;
+        }
+        Ok(())
     }
 
-    /// The activation of ONNX Runtime's `FusedConv` and `FusedGemm`.
-    fn fused_activation(&mut self, node: &Node, signal: &Signal) -> Result<Signal> {
-        let listed = node.attribute("activation_params", AttributeType::FLOATS)?.map_or(&[][..], |list| &list.floats);
-        let alpha = node.float("activation_alpha", 0.01)?;
-        let activation = match (node.text("activation")?.unwrap_or_default(), listed) {
-            ("Relu", _) => return self.clipped(signal, [0.0, f64::INFINITY]),
-            ("Clip", &[low, high]) if low <= high => return self.clipped(signal, [low.into(), high.into()]),
-            ("LeakyRelu", _) => Activation::LeakyRelu(listed.first().copied().unwrap_or(alpha).into()),
-            ("Sigmoid", _) => Activation::Sigmoid,
-            ("Tanh", _) => Activation::Tanh,
-            (other, _) => bail!("its activation {other} is not supported"),
+    /// Between two quantizers, the optimiser rounds float weights to int8 and a float bias to
+    /// int32, whether or not the layer then becomes an integer kernel.
+    fn quantize_constants(&self, node: &Node<'a>, layer: &mut Layer<'a>) -> Result<()> {
+        if matches!(layer.bias, Some(Value::Packed(_))) {
+            return Ok(());
+        }
+        let bias = layer.bias.as_ref().map(|bias| self.resolve(bias)).transpose()?;
+        let is_usual = bias.as_ref().is_none_or(|bias| bias.values.ndim() == 1) && layer.product.is_plain();
+        self.ensure_predictable(is_usual, "it is not a plain product with a vector for its bias")?;
+        let is_fixed = !self.outline.has_replaceable_input(node, 1) && !self.outline.has_replaceable_input(node, 2);
+        self.ensure_predictable(is_fixed, "its float constants are also inputs of the graph")?;
+        if layer.weights.code_kind().is_none() {
+            let weights = self.resolve(&layer.weights)?;
+            let grid = covering_grid(&weights.floats()?);
+            layer.weights = Value::packed(Value::Constant(grid.quantize(&weights.values, DataType::INT8)?), grid)?;
+        }
+        let (Some(bias), Value::Packed(weights)) = (bias, &layer.weights) else { return Ok(()) };
+        self.ensure_predictable(weights.grid.block == 0, "its weights are quantized in blocks")?;
+        let units = bias_units(layer, &weights.grid, bias.values.len())?;
+        let codes = kernels::integer_bias(bias.floats()?.iter().zip(&units).map(|(bias, unit)| bias / unit))?;
+        let scale = Constant::vector(DataType::FLOAT, units.into_iter().map(f64::from));
+        let codes = Value::Constant(Constant::vector(DataType::INT32, codes.into_iter().map(f64::from)));
+        layer.bias = Some(Value::packed(codes, Grid { scale, zero: None, axis: 0, block: 0 })?);
+        Ok(())
+    }
+
+    /// The kernel of a layer whose input is dequantized from codes of the type `input`.
+    fn kernel(&self, node: &Node<'a>, layer: &Layer, input: DataType, consumer: Consumer) -> Result<Kernel> {
+        let weights = layer.weights.code_kind();
+        if !is_byte(input) || !weights.is_some_and(is_byte) {
+            return self.ensure_input_stays_real(node, layer).map(|()| Kernel::Float);
+        }
+        self.ensure_predictable(layer.product.is_plain(), "it scales its product, or has its weights on the left")?;
+        let output = match consumer {
+            Consumer::Quantizer(output) if output.runtime_kind() == input => Some(output.quantizer),
+            Consumer::Floats if !node.is("Conv") => None,
+            _ => return Ok(Kernel::Float),
         };
-        self.activated(signal, activation, None)
+        // Only `QGemm` is chosen for signed inputs, and only with signed weights.
+        let takes_input = input == DataType::UINT8 || node.is("Gemm") && weights == Some(DataType::INT8);
+        Ok(if takes_input && self.suits_kernel(node, layer)? {
+            Kernel::Integer { input, output }
+        } else {
+            Kernel::Float
+        })
+    }
+
+    /// Whether the optimiser takes the layer's bias for codes in units of its sum.
+    fn suits_kernel(&self, node: &Node, layer: &Layer) -> Result<bool> {
+        let (Some(bias), Value::Packed(weights)) = (&layer.bias, &layer.weights) else { return Ok(true) };
+        let Value::Packed(packed) = bias else { return Ok(false) };
+        if bias.code_kind() != Some(DataType::INT32) {
+            return Ok(false);
+        }
+        let is_centred = packed.grid.zero.iter().flat_map(|zero| &zero.values).all(|&zero| zero == 0.0);
+        self.ensure_predictable(is_centred, "its bias has a zero point")?;
+        // ONNX Runtime 1.32 compares the scales, with these tolerances, for a convolution but not for a `Gemm`.
+        let count = packed.grid.scale.values.len().max(weights.grid.scale.values.len());
+        let is_near = |(own, unit): (f64, f32)| (own as f32 - unit).abs() <= 1e-6 + 1e-2 * unit.abs();
+        let units = bias_units(layer, &weights.grid, count)?;
+        Ok(!node.is("Conv") || packed.grid.scale.per_channel(count)?.into_iter().zip(units).all(is_near))
     }
 
     /// ONNX Runtime's `MatMulNBits`: rows of codes in blocks, several codes to a byte.
@@ -251,7 +165,8 @@ impl<'a> Lowering<'a> {
         let level = node.int("accuracy_level", 0)?;
         ensure!(
             level <= 1,
-            "its `accuracy_level` is {level}, which rounds its input as it runs; only 0 and 1 are supported"
+            "its `accuracy_level` is {level}, at which MatMulNBits rounds or quantizes its input as it runs: set it to \
+             1, or quantize the model statically"
         );
         ensure!(node.input(4).is_none(), "reordered groups are not supported");
         let size = |name| {
@@ -290,26 +205,38 @@ impl<'a> Lowering<'a> {
             input: self.signal(node, 0)?,
             weights: Value::Constant(Constant::rounded(kind, weights)?),
             bias: self.optional(node, 5)?.map(Value::Constant),
-            product: Product::Dense { output_axis: 0, is_column: false, alpha: 1.0, beta: 1.0 },
+            product: Product::Dense { output_axis: 0, side: Side::Left, alpha: 1.0, beta: 1.0 },
         };
-        self.layer(node, &layer, None)
+        self.layer(node, &layer, Kernel::Float)
     }
+}
 
-    /// `QGemm` with no output quantizer gives its sums, scaled.
-    pub fn scaled_sums(&mut self, node: &Node, layer: &Layer) -> Result<Signal> {
-        let (Value::Packed(weights), Some(input)) = (&layer.weights, layer.input.form.quantizer()) else {
-            bail!("it is not quantized")
-        };
-        let (grid, codes) = (&weights.grid, weights.codes.clone());
-        let unit = Constant::vector(DataType::FLOAT, [1.0]);
-        let unscaled = Grid { scale: unit, zero: grid.zero.clone(), axis: grid.axis, block: 0 };
-        let sums = Quantizer { zero: 0, low: i32::MIN, high: i32::MAX, ..input };
-        let weights = Value::Packed(Packed { codes, grid: unscaled }.into());
-        let layer = Layer { input: layer.input.clone(), weights, bias: layer.bias.clone(), product: layer.product };
-        let signal = self.layer(node, &layer, Some(Target { quantizer: sums, kind: DataType::INT32, shift: 0 }))?;
-        let count = signal.view.len();
-        let factor =
-            grid.scale.per_channel(count)?.into_iter().map(|scale| f64::from(input.scale * scale as f32)).collect();
-        self.map(&signal, "scale", Op::Scale(Scale::exact(factor, vec![0.0; count])), Form::Real)
-    }
+/// For each output channel, what one unit of a layer's integer sum stands for.
+fn bias_units(layer: &Layer, weights: &Grid, count: usize) -> Result<Vec<f32>> {
+    let input = layer.input.quantizer()?.scale;
+    Ok(weights.scale.per_channel(count)?.into_iter().map(|scale| input * scale as f32).collect())
+}
+
+/// The int8 grid that spans these weights and 0.
+fn covering_grid(weights: &[f32]) -> Grid {
+    let (low, high) = weights.iter().fold((0f32, 0f32), |(low, high), &weight| (low.min(weight), high.max(weight)));
+    let scale = if low == high { 1.0 } else { (high - low) / 255.0 };
+    let zero = (-128.0 - low / scale).clamp(-128.0, 127.0).round_ties_even();
+    let (scale, zero) =
+        (Constant::number(DataType::FLOAT, scale.into()), Constant::number(DataType::INT8, zero.into()));
+    Grid { scale, zero: Some(zero), axis: 0, block: 0 }
+}
+
+/// The activation of ONNX Runtime's `FusedConv` and `FusedGemm`.
+fn fused_activation(node: &Node) -> Result<Activation> {
+    let listed = node.attribute("activation_params", AttributeType::FLOATS)?.map_or(&[][..], |list| &list.floats);
+    let alpha = node.float("activation_alpha", 0.01)?;
+    Ok(match (node.text("activation")?.unwrap_or_default(), listed) {
+        ("Relu", _) => Activation::RELU,
+        ("Clip", &[low, high]) => Activation::Clip { low: low.into(), high: high.into() },
+        ("LeakyRelu", _) => Activation::LeakyRelu(listed.first().copied().unwrap_or(alpha).into()),
+        ("Sigmoid", _) => Activation::Sigmoid,
+        ("Tanh", _) => Activation::Tanh,
+        (other, _) => bail!("its activation {other} is not supported"),
+    })
 }

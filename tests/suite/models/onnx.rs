@@ -2,7 +2,7 @@
 
 use auditor::{
     graph::Shape,
-    import::{self, Engine, ModelSpec},
+    import::{self, ModelSpec},
 };
 use rten_onnx::onnx::{
     AttributeProto, DataLocation, DataType, Dimension, GraphProto, ModelProto, NodeProto, OperatorSetIdProto,
@@ -166,13 +166,6 @@ fn what_is_not_understood_is_refused_by_node_name() {
     ] {
         assert_refused(&Chain::new(&[1, 2]).then(operator, constants, attributes).spec(), cause);
     }
-}
-
-#[test]
-fn a_fusion_that_cannot_be_predicted_is_refused() {
-    let signed = spec("residual_signed.onnx", None);
-    assert_refused(&signed, "set `engine`");
-    assert_refused(&ModelSpec { engine: Some(Engine::OnnxruntimeAvx2), ..signed }, "optimized_model_filepath");
 }
 
 #[test]
