@@ -3,7 +3,8 @@
 use anyhow::Result;
 
 use super::{
-    Advice, channel_name, discrepancy, movement, proved_range, stop, threshold, unchecked_bound, witnessed_range,
+    advice::{Advice, stop},
+    words::{channel_name, discrepancy, movement, proved_range, threshold, unchecked_bound, witnessed_range},
 };
 use crate::{
     analysis::{Agreement, LayerSets, Outcome, Verdict, Witness, explain::Explanation},

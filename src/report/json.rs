@@ -128,7 +128,7 @@ fn models(plan: &Plan, tallies: &[Tally]) -> Vec<Value> {
         let (engine, arithmetic) = (model.arithmetic.engine(), model.arithmetic.to_string());
         json!({ "file": file, "sha256": model.sha256, "bytes": model.file_bytes, "engine": engine, "arithmetic": arithmetic })
     };
-    let mut models: Vec<_> = super::models(plan).map(describe).collect();
+    let mut models: Vec<_> = super::models::models(plan).map(describe).collect();
     for ((model, variant), tally) in models[1..].iter_mut().zip(&plan.variants).zip(tallies) {
         model["name"] = json!(variant.name);
         model["verdict"] = json!(tally.verdict());

@@ -31,14 +31,14 @@ pub fn rank(plan: &Plan, snapshot: &Snapshot) -> Vec<Ranked> {
     let listing = &snapshot.listing;
     let mut jobs = vec![Vec::new(); plan.variants.len()];
     measured(snapshot).for_each(|job| jobs[listing.jobs[job].variant].push(job));
-    let entry = |(variant, ((standing, images), jobs)): (usize, ((Standing, Vec<ImageStanding>), Vec<usize>))| {
+    let entry = |(variant, ((standing, images), jobs)): (usize, (_, Vec<usize>))| {
         let witnessed = |job: &usize| summary(snapshot, *job).map_or(0.0, |summary| summary.witnessed);
         let median = (!jobs.is_empty()).then(|| median(&sorted(jobs.iter().map(witnessed))));
         let accuracy = accuracy(snapshot, jobs.iter().copied(), |summary| summary.variant_class);
         Ranked { variant, standing, jobs, median, images, accuracy }
     };
     let standings = Standing::of_variants(snapshot).into_iter().zip(ImageStanding::of_variants(snapshot));
-    let mut ranked: Vec<_> = standings.zip(jobs).enumerate().map(entry).collect();
+    let mut ranked: Vec<Ranked> = standings.zip(jobs).enumerate().map(entry).collect();
     ranked.sort_by_key(|entry| {
         let (images, bytes) = (entry.standing.tally.images, plan.variants[entry.variant].model.file_bytes);
         let order = match entry.verdict() {

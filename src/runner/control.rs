@@ -9,7 +9,7 @@ use std::{
 
 use tokio::sync::oneshot;
 
-use super::locked;
+use super::panics::locked;
 use crate::analysis::Outcome;
 
 type Question = (usize, oneshot::Sender<Outcome>);

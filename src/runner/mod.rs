@@ -6,6 +6,7 @@
 mod control;
 mod event;
 mod memory;
+mod options;
 mod panics;
 mod queue;
 mod reopen;
@@ -16,17 +17,14 @@ mod supervisor;
 mod tally;
 mod worker;
 
-use std::{
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::SystemTime,
-};
+use std::sync::Arc;
 
 use anyhow::Result;
 pub use control::Control;
 pub use event::{Ending, Event, Events, follow};
 pub use memory::{check_memory, resident_bytes, threads_within_memory};
+pub use options::Options;
 pub use panics::{is_worker, thread_pool};
-use rayon::ThreadPool;
 pub use shard::Shard;
 pub use signals::stop_on_signals;
 pub use tally::{Counts, Tally, graver};
@@ -35,14 +33,6 @@ use crate::{
     campaign::Plan,
     store::{self, Listing, Sharing, Writer},
 };
-
-pub struct Options {
-    /// From [`thread_pool`].
-    pub pool: Arc<ThreadPool>,
-    pub shard: Option<Shard>,
-    pub deadline: Option<SystemTime>,
-    pub control: Control,
-}
 
 /// Opens the campaign's database and starts on the jobs that need work. It must be called within
 /// a multi-threaded tokio runtime, which has to live until the events end.
@@ -60,10 +50,4 @@ pub async fn start(plan: Arc<Plan>, options: Options) -> Result<Events> {
     let (supervisor, events) = supervisor::Supervisor::new(plan, options, budget, writer, snapshot);
     tokio::spawn(supervisor.run(whole));
     Ok(events)
-}
-
-/// A job's panic is caught, so a lock that it poisoned is still in use. None guards a state that
-/// takes more than one step to change.
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -2,14 +2,12 @@
 
 use std::{
     panic::{self, AssertUnwindSafe},
-    sync::{Mutex, Once},
+    sync::{Mutex, MutexGuard, Once, PoisonError},
     thread,
 };
 
 use anyhow::{Context, Result, anyhow};
 use rayon::{ThreadPool, ThreadPoolBuilder};
-
-use super::locked;
 
 const THREAD_NAME: &str = "worker";
 
@@ -44,6 +42,12 @@ pub(super) fn catching_panics<T>(job: impl FnOnce() -> Result<T>) -> Result<T> {
         let text = payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref::<&str>().copied());
         Err(anyhow!("the analysis panicked{}: {}", locked(&PANIC_PLACE), text.unwrap_or("no message")))
     })
+}
+
+/// A job's panic is caught, so a lock that it poisoned is still in use. None guards a state that
+/// takes more than one step to change.
+pub(super) fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[cfg(test)]

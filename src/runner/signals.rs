@@ -2,7 +2,7 @@
 
 use std::{io, process, time::Duration};
 
-use super::Control;
+use super::control::Control;
 
 /// From now on Ctrl-C, SIGTERM and SIGHUP call [`Control::stop`]. It must be called within a tokio
 /// runtime.

@@ -14,10 +14,10 @@ use tokio::sync::{
 };
 
 use super::{
-    Ending, Event, Events, Options,
     control::Stopwatch,
-    event::TICK,
+    event::{Ending, Event, Events, TICK},
     memory::{Budget, resident_bytes},
+    options::Options,
     queue::Queue,
     reopen, schedule,
     worker::{Desk, Message, Pass, Post, time_until},

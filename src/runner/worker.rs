@@ -14,10 +14,8 @@ use rayon::ThreadPool;
 use tokio::sync::{Notify, mpsc, oneshot};
 
 use super::{
-    Control,
-    control::Stopwatch,
-    locked,
-    panics::{catching_panics, silence_panics_of_workers},
+    control::{Control, Stopwatch},
+    panics::{catching_panics, locked, silence_panics_of_workers},
     queue::Queue,
     reopen, schedule,
 };

@@ -1,9 +1,16 @@
 //! Figures of one job.
 
-use super::*;
+use anyhow::Result;
+use plotters::{prelude::*, style::text_anchor::HPos};
+
+use super::canvas::{
+    AMBER, Axis, BLUE, Chart, INK, MUTED, Mark, NAMES, SKY, VERMILION, card, dashes, font, from_zero, middle, rows,
+    shown, span,
+};
 use crate::{
     analysis::{LayerSets, explain::LayerGap},
     numeric::Interval,
+    text,
 };
 
 pub struct ClassRange {

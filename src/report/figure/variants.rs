@@ -1,7 +1,15 @@
 //! Figures over all of a variant's jobs.
 
-use super::*;
-use crate::numeric::Interval;
+use std::ops::Range;
+
+use anyhow::Result;
+use plotters::{prelude::*, style::text_anchor::HPos};
+
+use super::canvas::{
+    AMBER, Axis, BLUE, GREEN, INK, MUTED, Mark, NAMES, SKY, VERMILION, card, chart, colour, dashes, font, from_zero,
+    middle, rows, shown, span,
+};
+use crate::{analysis::Verdict, numeric::Interval, text};
 
 /// One variant's discrepancies.
 pub struct Spread<'a> {

@@ -2,7 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use super::*;
+use super::outline::Report;
+use crate::{
+    present::{self, Case},
+    report::markup::{markdown, table},
+    text,
+};
 
 /// The most groups in a table, and the most jobs that are named in a group.
 const GROUPS_SHOWN: usize = 30;

@@ -2,12 +2,17 @@
 
 use bytesize::ByteSize;
 
-use super::*;
+use super::outline::Report;
 use crate::{
-    analysis,
+    analysis::{self},
     campaign::Patch,
     import::Model,
-    report::{as_named, models},
+    present::{self},
+    report::{
+        markup::{markdown, table},
+        models::{as_named, models},
+    },
+    text,
 };
 
 /// The most runs of image numbers that are spelt out.

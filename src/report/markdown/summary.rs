@@ -1,10 +1,18 @@
 //! The first screen: which variant to ship, and how all of them stand.
 
-use super::*;
+use super::outline::{Report, badge};
 use crate::{
+    analysis::Verdict,
     campaign::Accuracy,
     import::Model,
-    report::{sparsity, statistics::confidence_interval},
+    present::{self},
+    report::{
+        markup::{markdown, table},
+        models::sparsity,
+        ranking::{self, Ranked},
+        statistics::confidence_interval,
+    },
+    text,
 };
 
 const NONE: &str = "–";

@@ -1,15 +1,22 @@
 //! A variant's own section: where it strays furthest, and why.
 
-use super::*;
+use anyhow::Result;
+use rayon::prelude::*;
+
+use super::outline::{Report, badge};
 use crate::{
     analysis::{
-        Outcome,
+        Outcome, Verdict,
         explain::{Explanation, sample_outputs},
     },
+    present::{self, Case},
     report::{
-        figure::{BandPoint, ClassRange},
-        folder,
+        figure::{self, BandPoint, ClassRange},
+        folder::{self, Folder},
+        markup::{markdown, table},
+        ranking::Ranked,
     },
+    store::Reader,
 };
 
 const JOBS_SHOWN: usize = 5;

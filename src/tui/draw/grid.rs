@@ -4,8 +4,16 @@ use std::ops::Range;
 
 use unicode_width::UnicodeWidthStr;
 
-use super::*;
-use crate::analysis::Verdict::{Error, Fail, Pass, Undecided};
+use ratatui::{Frame, prelude::*, widgets::Paragraph};
+
+use super::{
+    scene::Scene,
+    theme::{self},
+};
+use crate::{
+    analysis::Verdict::{Error, Fail, Pass, Undecided},
+    text,
+};
 
 /// The most columns for a variant's name, and for one cell.
 const WIDEST_NAME: usize = 16;

@@ -1,8 +1,13 @@
 //! The overlay that lists the keys, and what the words mean.
 
-use ratatui::widgets::{Clear, Row, Table};
+use ratatui::{
+    Frame,
+    layout::Constraint::{Fill, Length},
+    prelude::*,
+    widgets::{Clear, Row, Table},
+};
 
-use super::*;
+use super::theme::{self};
 
 const ENTRIES: [(&str, &str); 19] = [
     ("1 2 3, tab", "overview, workers, jobs"),

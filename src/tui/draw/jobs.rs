@@ -1,9 +1,20 @@
 //! Tables of jobs.
 
-use ratatui::widgets::{Block, Cell, Table};
+use ratatui::{
+    Frame,
+    layout::Constraint::{Fill, Length},
+    prelude::*,
+    widgets::{Block, Cell, Table},
+};
 
-use super::{theme::right, *};
-use crate::tui::list::Order;
+use super::{
+    scene::Scene,
+    theme::{self, right},
+};
+use crate::{
+    text,
+    tui::{list::Order, view::Tab},
+};
 
 /// The headings of a job's figures: those of `Case::bounds`, and then its cost.
 const FIGURES: [&str; 6] = ["on image", "witnessed", "proved", "allowance", "time", "sets"];

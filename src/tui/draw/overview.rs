@@ -3,11 +3,20 @@
 use std::ops::Range;
 
 use bytesize::ByteSize;
-use ratatui::widgets::{LineGauge, Row, Table};
 use unicode_width::UnicodeWidthStr;
 
-use super::{theme::right, *};
-use crate::{present, store::Live};
+use ratatui::{
+    Frame,
+    layout::Constraint::{Fill, Length},
+    prelude::*,
+    widgets::{LineGauge, Paragraph, Row, Table, Wrap},
+};
+
+use super::{
+    scene::Scene,
+    theme::{self, right},
+};
+use crate::{present, store::Live, text};
 
 impl Scene<'_> {
     pub(super) fn overview(self, frame: &mut Frame, area: Rect) {

@@ -1,10 +1,21 @@
 //! One job in full.
 
-use ratatui::widgets::{Row, Table};
 use unicode_width::UnicodeWidthStr;
 
-use super::{theme::right, *};
-use crate::{analysis::Outcome, numeric::Interval, present::widest_classes};
+use ratatui::{
+    Frame,
+    layout::Constraint::{Fill, Length},
+    prelude::*,
+    widgets::{Paragraph, Row, Table},
+};
+
+use super::{
+    picture,
+    scene::Scene,
+    sets,
+    theme::{self, right},
+};
+use crate::{analysis::Outcome, numeric::Interval, present::Case, present::widest_classes, text};
 
 /// The width of the image's panel: 32 pixels and a border.
 const PICTURE: u16 = 34;

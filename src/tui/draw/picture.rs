@@ -1,9 +1,13 @@
 //! A job's image in half blocks, with its region marked.
 
-use ratatui::widgets::Padding;
+use ratatui::{
+    Frame,
+    prelude::*,
+    widgets::{Padding, Paragraph, Wrap},
+};
 
-use super::*;
-use crate::dataset::Pixels;
+use super::theme::{self};
+use crate::{dataset::Pixels, present::Case};
 
 const MARK: [u8; 3] = [255, 0, 255];
 /// The rows under the image that are kept for arrows.

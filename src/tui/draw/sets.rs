@@ -1,9 +1,14 @@
 //! The set explosion: what became of the sets at each layer, on a log scale.
 
-use ratatui::widgets::{Cell, Row, Table};
+use ratatui::{
+    Frame,
+    layout::Constraint::Length,
+    prelude::*,
+    widgets::{Cell, Paragraph, Row, Table},
+};
 
-use super::*;
-use crate::{analysis::LayerSets, present::busiest_layers};
+use super::theme::{self};
+use crate::{analysis::LayerSets, present::busiest_layers, text};
 
 /// The columns of a count.
 const COUNT: usize = 4;

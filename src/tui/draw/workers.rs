@@ -1,12 +1,19 @@
 //! What each worker is doing: its sets, and its bounds as they close in.
 
 use ratatui::{
+    Frame,
+    layout::Constraint::{Fill, Length},
+    prelude::*,
     symbols::Marker,
-    widgets::{Axis, Chart, Dataset, GraphType, Table},
+    widgets::{Axis, Chart, Dataset, GraphType, Paragraph, Table},
 };
 
-use super::{theme::right, *};
-use crate::{present, store::Activity};
+use super::{
+    scene::Scene,
+    sets,
+    theme::{self, right},
+};
+use crate::{present, store::Activity, text};
 
 /// The least height of one worker's detail. A tall terminal shows several.
 const DETAIL: u16 = 16;
