@@ -1,7 +1,8 @@
 //! Accuracy on a sample of labelled images, and whether it differs from chance.
 
-use std::{collections::HashMap, fmt, ops::Range};
+use std::{collections::HashMap, fmt, ops::Range, sync::OnceLock};
 
+use anyhow::Result;
 use rayon::prelude::*;
 
 use crate::{
@@ -89,20 +90,38 @@ impl<'a> Sample<'a> {
     }
 
     /// A model's outputs for each image.
-    pub fn outputs(&self, graph: &Graph, normalisation: &Normalisation) -> Vec<Vec<f64>> {
+    pub fn outputs(&self, graph: &Graph, normalisation: &Normalisation) -> Result<Vec<Vec<f64>>> {
         self.outputs_of(graph, |image| self.dataset.input(image, normalisation))
     }
 
-    pub(super) fn outputs_of(&self, graph: &Graph, input: impl Fn(usize) -> Vec<f32> + Sync) -> Vec<Vec<f64>> {
-        on_device(graph, self.images.len(), |position| input(self.images[position])).unwrap_or_else(|| {
-            graph.prepare();
-            self.images.par_iter().map(|&image| Trace::new(graph, &input(image)).output().to_vec()).collect()
-        })
+    pub(super) fn outputs_of(
+        &self,
+        graph: &Graph,
+        input: impl Fn(usize) -> Result<Vec<f32>> + Sync,
+    ) -> Result<Vec<Vec<f64>>> {
+        // A batch cannot stop halfway, so an image that cannot be read is black in it, and fails it afterwards.
+        let failure = OnceLock::new();
+        let or_black = |position: usize| {
+            input(self.images[position]).unwrap_or_else(|error| {
+                failure.get_or_init(|| error);
+                vec![0.0; graph.input_shape().len()]
+            })
+        };
+        if let Some(outputs) = on_device(graph, self.images.len(), or_black) {
+            return failure.into_inner().map_or(Ok(outputs), Err);
+        }
+        graph.prepare();
+        self.images.par_iter().map(|&image| Ok(Trace::new(graph, &input(image)?).output().to_vec())).collect()
     }
 
     /// The class that a model gives each image.
+    pub fn predict(&self, graph: &Graph, normalisation: &Normalisation) -> Result<Vec<usize>> {
+        Ok(top_classes(&self.outputs(graph, normalisation)?))
+    }
+
+    /// Like [`Self::predict`], but panics if a picture cannot be read.
     pub fn classes(&self, graph: &Graph, normalisation: &Normalisation) -> Vec<usize> {
-        top_classes(&self.outputs(graph, normalisation))
+        self.predict(graph, normalisation).expect("the pictures can be read")
     }
 }
 

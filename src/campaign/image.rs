@@ -1,9 +1,9 @@
 //! One image of a plan, as it has been read.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::Plan;
-use crate::{analysis::Region, dataset::Pixels};
+use crate::analysis::Region;
 
 pub struct Image<'a> {
     plan: &'a Plan,
@@ -14,20 +14,38 @@ pub struct Image<'a> {
 }
 
 impl Plan {
-    /// Reads an image, by its index in the dataset.
+    /// Reads an image, by its index in the dataset. Its results are stored under the digest that
+    /// it had when the plan was loaded, so a picture that has changed since is refused.
     pub fn image(&self, image: usize) -> Result<Image<'_>> {
-        let bytes = match self.dataset.pixels(image) {
-            Pixels::Bytes(bytes) => Some(bytes.into()),
-            Pixels::Floats(_) => None,
-        };
-        Ok(Image { plan: self, input: self.input(image), bytes })
+        let pixels = self.dataset.read(image)?;
+        if let (true, Ok(position)) = (self.dataset.has_files(), self.images.binary_search(&image)) {
+            let is_unchanged = self.dataset.digest(image)? == self.digests[position];
+            ensure!(is_unchanged, "the file of image {image} has changed since the campaign was loaded; run it again");
+        }
+        let input = pixels.input(&self.campaign.input.clone().unwrap_or_default(), self.dataset.shape());
+        Ok(Image { plan: self, input, bytes: pixels.bytes().map(Vec::from) })
+    }
+
+    /// Panics where [`Self::image`] fails.
+    pub fn input(&self, image: usize) -> Vec<f32> {
+        self.image(image).unwrap_or_else(|error| panic!("{error:#}")).input
+    }
+
+    /// Panics where [`Self::image`] fails.
+    pub fn region(&self, image: usize, region: usize) -> Region {
+        self.image(image).unwrap_or_else(|error| panic!("{error:#}")).region(region)
     }
 }
 
 impl Image<'_> {
     /// The inputs that one of [`Plan::regions`] allows around this image.
     pub fn region(&self, region: usize) -> Region {
-        let (plan, pixels) = (self.plan, self.bytes.as_deref().map_or(Pixels::Floats(&self.input), Pixels::Bytes));
-        plan.regions[region].around(pixels, plan.dataset.shape(), plan.campaign.input.as_ref())
+        let plan = self.plan;
+        plan.regions[region].around(
+            &self.input,
+            self.bytes.as_deref(),
+            plan.dataset.shape(),
+            plan.campaign.input.as_ref(),
+        )
     }
 }

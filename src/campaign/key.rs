@@ -7,7 +7,7 @@ use serde::Serialize;
 use sha2::{Digest, Sha256};
 
 use super::{Extent, Patch, Plan, Variant};
-use crate::{analysis, dataset::Pixels};
+use crate::analysis;
 
 /// A SHA-256 hash of all that determines a job's true ranges and the method that bounds them. Names,
 /// thresholds and limits are left out, so that a change to one of those re-judges what is stored.
@@ -36,35 +36,31 @@ impl Plan {
     pub fn keys(&self) -> Vec<Key> {
         let regions: Vec<Key> = self.regions.iter().map(|patch| self.region_key(patch)).collect();
         let variants: Vec<Key> = self.variants.iter().map(|variant| self.variant_key(variant)).collect();
-        let of_image = |&image: &usize| {
-            let (image, variants) = (self.image_key(image), &variants);
+        let of_image = |&digest: &[u8; 32]| {
+            let (image, variants) = (Key(digest), &variants);
             let of_region = move |&region| variants.iter().map(move |&variant| Key::joining([image, region, variant]));
             regions.iter().flat_map(of_region)
         };
-        self.images.par_iter().flat_map_iter(of_image).collect()
+        self.digests.par_iter().flat_map_iter(of_image).collect()
     }
 
-    fn image_key(&self, image: usize) -> Key {
-        Key(match self.dataset.pixels(image) {
-            Pixels::Bytes(pixels) => Sha256::digest(pixels).into(),
-            Pixels::Floats(input) => {
-                Sha256::digest(input.iter().flat_map(|value| value.to_le_bytes()).collect::<Vec<_>>()).into()
-            }
-        })
-    }
-
-    /// With the pixels, this fixes the network's input and the region's axes.
+    /// With an image's digest, this fixes the network's input and the region's axes.
     fn region_key(&self, patch: &Patch) -> Key {
         let shape = self.dataset.shape();
         let normalisation = self.campaign.input.as_ref().map(|input| {
-            let of_channel = |channel| [input.mean(channel), input.std(channel)].map(f32::to_bits);
+            let of_channel = |channel| [input.divisor(), input.mean(channel), input.std(channel)].map(f32::to_bits);
             (0..shape.channels).map(of_channel).collect::<Vec<_>>()
         });
         let extent = match patch.extent {
             Extent::Radius(radius) => ("radius", radius.to_bits()),
             Extent::Levels(levels) => ("levels", levels.into()),
         };
-        let images = ([shape.channels, shape.height, shape.width], self.dataset.is_8_bit(), normalisation);
+        let images = (
+            [shape.channels, shape.height, shape.width],
+            self.dataset.is_8_bit(),
+            self.dataset.framing(),
+            normalisation,
+        );
         Key::of(&(images, patch.at, patch.size, &patch.channels, extent))
     }
 

@@ -17,7 +17,7 @@ mod together;
 mod verify;
 
 pub use accuracy::{Accuracy, Sample, top_classes};
-pub use draft::Draft;
+pub use draft::{Draft, Given};
 pub use file::{schema, time_limit};
 pub use image::Image;
 pub use key::Key;

@@ -7,8 +7,8 @@ use rayon::prelude::*;
 
 use super::{Campaign, Extent, ModelEntry, Patch, Search, share_input_order};
 use crate::{
-    analysis::{Region, Requirement, Settings},
-    dataset::{Dataset, Normalisation},
+    analysis::{Requirement, Settings},
+    dataset::Dataset,
     graph::Shape,
     import::{self, Engine, Model, ModelSpec},
     numeric::device::Device,
@@ -24,6 +24,8 @@ pub struct Plan {
     pub dataset: Dataset,
     /// The selected images' indices in the dataset, in rising order.
     pub images: Vec<usize>,
+    /// The digest of each selected image.
+    pub(super) digests: Vec<[u8; 32]>,
     pub regions: Vec<Patch>,
     pub original: Model,
     /// In the order of [`Campaign::variants`].
@@ -65,8 +67,8 @@ impl Plan {
         let outputs = original.graph.output_count();
         match &campaign.class_names {
             Some(names) => {
-                let message = format_args!("there are {} names for the model's {outputs} outputs", names.len());
-                document.ensure(names.len() == outputs || outputs == 1, "images.class_names", message)?;
+                let message = format_args!("there are {} names for the model's {outputs} outputs", names.count());
+                document.ensure(names.count() == outputs || outputs == 1, "images.class_names", message)?;
                 document.at("images.class_names", dataset.name_classes(names))?;
             }
             None => dataset.fit_classes(outputs),
@@ -78,7 +80,8 @@ impl Plan {
         let jobs = images.len().saturating_mul(regions.len()).saturating_mul(variants.len());
         let [count, limit] = [jobs, MOST_JOBS].map(text::count);
         document.ensure(jobs <= MOST_JOBS, "images", format_args!("that makes {count} jobs; the limit is {limit}"))?;
-        Ok(Self { campaign, dataset, images, regions, original, variants })
+        let digests = document.at("images.source", try_each(images.iter(), |&image| dataset.digest(image)))?;
+        Ok(Self { campaign, dataset, images, digests, regions, original, variants })
     }
 
     /// Lets large work on every model go to `device`.
@@ -117,15 +120,6 @@ impl Plan {
 
     pub fn jobs(&self) -> impl ExactSizeIterator<Item = Job> {
         (0..self.job_count()).map(|number| self.job(number))
-    }
-
-    /// What the networks are given for an image, in channel, row, column order.
-    pub fn input(&self, image: usize) -> Vec<f32> {
-        self.dataset.input(image, self.campaign.input.as_ref().unwrap_or(&Normalisation::default()))
-    }
-
-    pub fn region(&self, image: usize, region: usize) -> Region {
-        self.regions[region].around(self.dataset.pixels(image), self.dataset.shape(), self.campaign.input.as_ref())
     }
 
     /// Its `memory` is that of the whole process, which the caller shares out.
@@ -176,7 +170,7 @@ impl Campaign {
                 !dataset.is_8_bit(),
                 "images.source",
                 "8-bit images need an [input] table with the `mean` and `std` that the models were trained with; \
-                 for pixels from 0 to 1 these are 0 and 1",
+                 for pixels from 0 to 1 these are 0 and 1, and for pixels from 0 to 255 it is `raw = true`",
             ),
         }
     }

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 
 use crate::{
     analysis::{Axis, Region},
-    dataset::{Normalisation, Pixels, seeded_sample},
+    dataset::{Normalisation, seeded_sample},
     graph::Shape,
     numeric::Interval,
     text,
@@ -111,24 +111,26 @@ impl Patch {
     /// The box around an image. It is clipped to valid pixels where there is a normalisation.
     ///
     /// # Panics
-    /// If the image is 8-bit and has no normalisation, or is float and the patch is in levels.
-    pub fn around(&self, pixels: Pixels, shape: Shape, normalisation: Option<&Normalisation>) -> Region {
+    /// If the patch is in levels, and the image has no `bytes` or no normalisation.
+    pub fn around(
+        &self,
+        input: &[f32],
+        bytes: Option<&[u8]>,
+        shape: Shape,
+        normalisation: Option<&Normalisation>,
+    ) -> Region {
         let mut axes = Vec::with_capacity(self.free_values());
-        let value = |channel, pixel| normalisation.expect("8-bit images have a normalisation").value(channel, pixel);
         for &channel in &self.channels {
             let valid = normalisation.map_or(Interval::ALL, |normalisation| normalisation.valid(channel));
             for row in self.at[0]..self.at[0] + self.size[0] {
                 let start = channel * shape.pixels() + row * shape.width + self.at[1];
-                axes.extend((start..start + self.size[1]).map(|index| match (self.extent, pixels) {
-                    (Extent::Radius(radius), Pixels::Floats(input)) => Axis::around(index, input[index], radius, valid),
-                    (Extent::Radius(radius), Pixels::Bytes(pixels)) => {
-                        Axis::around(index, value(channel, pixels[index]), radius, valid)
-                    }
-                    (Extent::Levels(levels), Pixels::Bytes(pixels)) => {
+                axes.extend((start..start + self.size[1]).map(|index| match self.extent {
+                    Extent::Radius(radius) => Axis::around(index, input[index], radius, valid),
+                    Extent::Levels(levels) => {
+                        let (pixels, normalisation) = bytes.zip(normalisation).expect("levels need 8-bit images");
                         let reach = pixels[index].saturating_sub(levels)..=pixels[index].saturating_add(levels);
-                        Axis::among(index, reach.map(|pixel| value(channel, pixel)).collect())
+                        Axis::among(index, reach.map(|pixel| normalisation.value(channel, pixel)).collect())
                     }
-                    (Extent::Levels(_), Pixels::Floats(_)) => panic!("float images have no levels"),
                 }));
             }
         }

@@ -5,7 +5,7 @@ use std::{path::PathBuf, time::Duration};
 use super::{document::Document, region::RegionSpec};
 use crate::{
     analysis::{Method, Requirement, Stop},
-    dataset::{Normalisation, Selection, Source},
+    dataset::{ClassNames, Normalisation, Selection, Source},
     import::ModelSpec,
 };
 
@@ -21,7 +21,7 @@ pub struct Campaign {
     pub source: Source,
     pub selection: Selection,
     /// In place of those that the images bring.
-    pub class_names: Option<Vec<String>>,
+    pub class_names: Option<ClassNames>,
     pub original: ModelEntry,
     /// One for each variant and engine.
     pub variants: Vec<VariantEntry>,

@@ -8,7 +8,7 @@ use super::{CampaignArgs, Status, output};
 use crate::{
     campaign::{Accuracy, Matched, Plan, Sample},
     graph::{Activation, Graph, Op, Window},
-    import::Model,
+    import::{Arithmetic, Model},
     numeric::device,
     present, text,
 };
@@ -113,7 +113,7 @@ fn describe(op: &Op, gives_vector: bool) -> String {
 fn print_models(out: &mut dyn Write, plan: &Plan, models: &[(&str, &Model)], sample_size: usize) -> Result<()> {
     let (sample, normalisation) =
         (Sample::new(&plan.dataset, sample_size), plan.campaign.input.clone().unwrap_or_default());
-    let classify = || Ok(models.iter().map(|(_, model)| sample.classes(&model.graph, &normalisation)).collect());
+    let classify = || models.iter().map(|(_, model)| sample.predict(&model.graph, &normalisation)).collect();
     let classes: Vec<_> = plan.within_memory(classify)?;
     let has_classes = plan.original.graph.output_count() > 1;
     let matching = |ours: &[usize], theirs: Option<&[usize]>| match theirs {
@@ -125,7 +125,10 @@ fn print_models(out: &mut dyn Write, plan: &Plan, models: &[(&str, &Model)], sam
     for (index, (name, model)) in models.iter().enumerate() {
         rows.push(vec![
             name.to_string(),
-            model.arithmetic.engine().map_or("real".into(), |engine| engine.to_string()),
+            match model.arithmetic {
+                Arithmetic::Narrow(precision) => precision.to_string(),
+                other => other.engine().map_or("real".into(), |engine| engine.to_string()),
+            },
             present::file_size(model),
             text::count(model.parameters),
             text::percent(model.zeros as f64 / model.parameters.max(1) as f64),
@@ -144,6 +147,9 @@ fn print_readings(out: &mut dyn Write, models: &[(&str, &Model)], matches: &[Opt
     for ((name, model), matched) in models.iter().zip(matches) {
         rows.push(vec![name.to_string(), model.arithmetic.to_string()]);
         let mut note = |note: String| rows.push(vec![String::new(), note]);
+        if let layers @ [_, ..] = &model.float_layers()[..] {
+            note(format!("these layers stay float: {}", layers.join(", ")));
+        }
         if let &Some(Matched { images, largest_error, tolerance }) = matched {
             let (images, [error, tolerance]) =
                 (text::counted(images, "image"), [largest_error, tolerance].map(text::short));

@@ -9,10 +9,12 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
+    classes::{CIFAR10_CLASSES, ClassNames},
     folder::{file_name, visible_entries},
-    images::{CIFAR10_CLASSES, Dataset, Values},
+    images::Dataset,
     limits::read_file,
     npy::in_row_order,
+    pixels::Pixels,
 };
 use crate::{
     graph::Shape,
@@ -55,8 +57,8 @@ pub(super) fn read_batch(bytes: Vec<u8>) -> Result<Dataset> {
     if let Some(image) = labels.iter().position(|&label| label >= CIFAR10_CLASSES.len()) {
         bail!("it is not a CIFAR-10 batch: image {image} has the label {}", labels[image]);
     }
-    let mut dataset = Dataset::new(SHAPE, Values::Bytes(pixels))?.with_labels(labels)?;
-    dataset.name_classes(&CIFAR10_CLASSES)?;
+    let mut dataset = Dataset::in_memory(SHAPE, Pixels::Bytes(pixels))?.with_labels(labels)?;
+    dataset.name_classes(&ClassNames::cifar10())?;
     Ok(dataset)
 }
 

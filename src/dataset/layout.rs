@@ -1,13 +1,8 @@
-//! How a run of values makes images.
+//! The orders and shapes in which an image's values may come.
 
-use anyhow::{Result, ensure};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{
-    images::{Dataset, Values},
-    limits::check_shape,
-};
 use crate::graph::Shape;
 
 /// The order of an image's values in an array or a CSV row.
@@ -20,37 +15,6 @@ pub enum Layout {
     /// Row, column, channel, as in Keras and Pillow.
     #[serde(alias = "nhwc", alias = "HWC", alias = "NHWC")]
     Hwc,
-}
-
-/// What the user says of an array or a table, which may not say it itself.
-#[derive(Clone, Copy)]
-pub(super) struct Stated {
-    pub shape: Option<Shape>,
-    pub layout: Option<Layout>,
-}
-
-impl Stated {
-    /// Makes images of rows of `width` values each.
-    pub(super) fn shape_rows(&self, values: Values, width: usize) -> Result<Dataset> {
-        let shape = self.shape.unwrap_or_else(|| likely_shape(width));
-        check_shape(shape)?;
-        ensure!(shape.len() == width, "an image has {width} values, which do not make the `shape` {shape}");
-        ensure!(
-            self.shape.is_some() || shape.pixels() > 1 || self.layout != Some(Layout::Hwc),
-            "`layout` needs a `shape` here, since {width} values make no square image"
-        );
-        arrange(values, shape, self.layout.unwrap_or(Layout::Chw))
-    }
-}
-
-pub(super) fn arrange(values: Values, shape: Shape, layout: Layout) -> Result<Dataset> {
-    check_shape(shape)?;
-    let values = match (layout, values) {
-        (Layout::Chw, values) => values,
-        (Layout::Hwc, Values::Bytes(values)) => Values::Bytes(to_planar(&values, shape)),
-        (Layout::Hwc, Values::Floats(values)) => Values::Floats(to_planar(&values, shape)),
-    };
-    Dataset::new(shape, values)
 }
 
 /// A square grey or colour image if the values make one, or else a vector.

@@ -6,8 +6,8 @@ use anyhow::{Result, ensure};
 
 use crate::{file, graph::Shape};
 
-/// The most bytes that all images together may take.
-pub(super) const LARGEST_DATASET: usize = 2 << 30;
+/// The most bytes that a file, or all images that are held in memory, may take.
+const LARGEST_DATASET: usize = 2 << 30;
 /// The most values in one image.
 pub(super) const LARGEST_IMAGE: usize = 1 << 24;
 

@@ -7,9 +7,12 @@ use ndarray::{ArrayViewD, ShapeBuilder};
 use npyz::{DType, NpyFile, NpyHeader, Order, TypeChar};
 
 use super::{
-    images::{Dataset, Values, as_label},
-    layout::{Layout, Stated, arrange},
+    classes::as_label,
+    images::Dataset,
+    layout::Layout,
     limits::{check_size, read_file},
+    pixels::Pixels,
+    rows::{Stated, arrange},
 };
 use crate::graph::{Precision, Shape};
 
@@ -126,11 +129,11 @@ pub(super) fn in_row_order<T: Copy>(values: Vec<T>, shape: &[usize], order: Orde
 pub(super) fn read_images(bytes: Vec<u8>, stated: Stated) -> Result<Dataset> {
     let Array { shape: sizes, numbers, .. } = Array::parse(bytes)?;
     let values = match numbers {
-        Numbers::Bytes(values) => Values::Bytes(values),
-        Numbers::Floats(values) => Values::Floats(values),
+        Numbers::Bytes(values) => Pixels::Bytes(values),
+        Numbers::Floats(values) => Pixels::Floats(values),
         Numbers::Integers(values) => {
             let pixels: Result<_, _> = values.into_iter().map(u8::try_from).collect();
-            Values::Bytes(pixels.ok().context("it holds integers outside 0 to 255; save it as uint8 or float32")?)
+            Pixels::Bytes(pixels.ok().context("it holds integers outside 0 to 255; save it as uint8 or float32")?)
         }
     };
     let is_one_image = |sizes: [usize; 3]| match stated.shape {

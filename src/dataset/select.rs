@@ -77,11 +77,17 @@ impl Selection {
 }
 
 fn label_of(class: &str, dataset: &Dataset) -> Result<usize> {
+    const MOST_NAMES_SHOWN: usize = 20;
     let names = dataset.class_names();
     let named = names.iter().position(|name| name.eq_ignore_ascii_case(class.trim()));
     let numbered = || class.parse().ok().filter(|&label| names.is_empty() || label < names.len());
     named.or_else(numbered).with_context(|| match names {
         [] => format!("there is no class `{class}`: these classes have numbers, and no names"),
+        _ if names.len() > MOST_NAMES_SHOWN => {
+            let likeness = |name: &&String| strsim::jaro_winkler(&name.to_lowercase(), &class.to_lowercase());
+            let nearest = names.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
+            format!("there is no class `{class}`; the nearest name is `{}`", nearest.map_or("", String::as_str))
+        }
         _ => format!("there is no class `{class}`; the classes are {}", names.join(", ")),
     })
 }

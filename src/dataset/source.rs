@@ -3,15 +3,23 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use rayon::prelude::*;
 
 use super::{
     cifar::{self, Split},
     folder::visible_entries,
     images::Dataset,
-    layout::{Layout, Stated},
+    layout::Layout,
     limits::read_file,
     npy::{self, Array},
-    pictures, table,
+    pictures::{
+        decode,
+        folders::{self, Found},
+        framing::Framing,
+    },
+    rows::Stated,
+    store::Store,
+    table,
 };
 use crate::graph::Shape;
 
@@ -23,6 +31,7 @@ pub struct Source {
     /// For arrays and CSV rows, which may not say.
     pub shape: Option<Shape>,
     pub layout: Option<Layout>,
+    pub framing: Framing,
     /// A `.npy` file with a label for each image.
     pub labels: Option<PathBuf>,
 }
@@ -34,19 +43,26 @@ impl Source {
 
     pub fn load(&self) -> Result<Dataset> {
         let (first, others) = self.paths.split_first().context("no file of images is named")?;
-        let mut dataset = self.read(first).with_context(|| first.display().to_string())?;
+        let mut dataset = self.read_framed(first).with_context(|| first.display().to_string())?;
         for path in others {
-            self.read(path).and_then(|more| dataset.append(more)).with_context(|| path.display().to_string())?;
-        }
-        if let Some(shape) = self.shape.filter(|&shape| shape != dataset.shape()) {
-            let found = dataset.shape();
-            let colour = dataset.to_colour().filter(|colour| colour.shape() == shape);
-            dataset = colour.with_context(|| format!("`shape` is {shape}, but the images are {found}"))?;
+            self.read_framed(path).and_then(|more| dataset.append(more)).with_context(|| path.display().to_string())?;
         }
         let Some(path) = &self.labels else { return Ok(dataset) };
         let labels = Array::read(path).and_then(Array::into_labels);
         dataset.labelled_by_name = false;
         labels.and_then(|labels| dataset.with_labels(labels)).with_context(|| path.display().to_string())
+    }
+
+    /// `shape` describes an array or a table as it is stored, and pictures as they are framed.
+    fn read_framed(&self, path: &Path) -> Result<Dataset> {
+        let shaped = |dataset: Dataset| match self.shape {
+            Some(shape) => dataset.with_shape(shape),
+            None => Ok(dataset),
+        };
+        match self.read(path)? {
+            pictures if pictures.has_files() => shaped(pictures.framed(self.framing)?),
+            stored => shaped(stored)?.framed(self.framing),
+        }
     }
 
     fn read(&self, path: &Path) -> Result<Dataset> {
@@ -55,7 +71,7 @@ impl Source {
             let entries = visible_entries(path)?;
             return match cifar::read_folder(&entries, split)? {
                 Some(dataset) => Ok(dataset),
-                None => self.without_split().and_then(|()| pictures::read_folder(&entries)),
+                None => self.without_split().and_then(|()| folders::find(&entries)).and_then(of_class_folders),
             };
         }
         let bytes = read_file(path)?;
@@ -67,8 +83,8 @@ impl Source {
         let stated = Stated { shape: self.shape, layout: self.layout };
         match (&bytes[..], &*extension) {
             ([0x93, b'N', b'U', b'M', ..], _) | (_, "npy") => npy::read_images(bytes, stated),
-            ([0x89, b'P', b'N', b'G', ..] | [0xff, 0xd8, 0xff, ..], _) | (_, "png" | "jpg" | "jpeg") => {
-                pictures::read_one(&bytes)
+            _ if decode::is_picture(&bytes) || matches!(&*extension, "png" | "jpg" | "jpeg") => {
+                Dataset::new(decode::decode(&bytes)?.shape, Store::Files(vec![path.into()]))
             }
             ([b'P', b'K', 3, 4, ..], _) => bail!(
                 "it is a zip archive, such as a model, a workbook or an .npz file; \
@@ -86,4 +102,19 @@ impl Source {
         ensure!(self.split.is_none(), "`split` applies only to CIFAR-10's folder and archive");
         Ok(())
     }
+}
+
+/// The first picture gives the size. The pictures are grey only if all of them are.
+fn of_class_folders(Found { files, labels, class_names }: Found) -> Result<Dataset> {
+    let measure = |path: &PathBuf| read_file(path).and_then(|bytes| decode::measure(&bytes));
+    let first = files.first().context("it holds no CIFAR-10 batch, PNG or JPEG, directly or in class folders")?;
+    let mut shape = measure(first).with_context(|| first.display().to_string())?;
+    if shape.channels == 1 && files.par_iter().any(|path| measure(path).is_ok_and(|shape| shape.channels == 3)) {
+        shape.channels = 3;
+    }
+    let dataset = Dataset::new(shape, Store::Files(files))?;
+    let Some(labels) = labels else { return Ok(dataset) };
+    let mut dataset = dataset.with_labels(labels)?;
+    (dataset.class_names, dataset.labelled_by_name) = (class_names, true);
+    Ok(dataset)
 }

@@ -5,11 +5,7 @@ use std::fmt;
 use anyhow::{Context, Result, bail, ensure};
 use csv::{ReaderBuilder, StringRecord};
 
-use super::{
-    images::{Dataset, Values, as_label},
-    layout::Stated,
-    limits::check_size,
-};
+use super::{classes::as_label, images::Dataset, limits::check_size, pixels::Pixels, rows::Stated};
 use crate::{file, text::counted};
 
 /// A first row of 8-bit values that counts 0, 1, 2 over fewer columns than this may well be an image.
@@ -107,12 +103,12 @@ pub(super) fn read(bytes: &[u8], stated: Stated) -> Result<Dataset> {
     }
     ensure!(!values.is_empty(), "it holds no rows of a label and pixels");
     let values = match too_bright {
-        _ if values.iter().any(|&value| value < 0.0 || value.fract() != 0.0) => Values::Floats(values),
+        _ if values.iter().any(|&value| value < 0.0 || value.fract() != 0.0) => Pixels::Floats(values),
         Some(cell) => bail!("{cell} is not a pixel from 0 to 255"),
         None if let Some(line) = doubtful_header => {
             bail!("{line} may be a header or an image; start the file with a header of names, such as `label,a,b`")
         }
-        None => Values::Bytes(values.into_iter().map(|value| value as u8).collect()),
+        None => Pixels::Bytes(values.into_iter().map(|value| value as u8).collect()),
     };
     let mut dataset = stated.shape_rows(values, columns.pixels.len()).with_context(|| columns.to_string())?;
     dataset.rows_read_as = Some(columns.to_string());

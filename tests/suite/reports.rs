@@ -173,7 +173,7 @@ fn exported_witnesses_replay() {
         let place = cells[0].parse::<usize>().unwrap() + 1;
         let picture = audit.0.path(&format!("audit/report-witnesses/1-qat.{place}.image-{}.corner.png", cells[1]));
         let read_back = auditor::dataset::Source::at(picture).load().unwrap();
-        assert_eq!(read_back.input(0, plan.campaign.input.as_ref().unwrap()), input);
+        assert_eq!(read_back.input(0, plan.campaign.input.as_ref().unwrap()).unwrap(), input);
     }
     audit.print("report --witnesses 0");
     assert!(audit.files("report-witnesses").is_empty());

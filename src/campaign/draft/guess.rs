@@ -6,7 +6,7 @@ use super::race::{Score, race};
 use crate::{
     campaign::Accuracy,
     dataset::{Dataset, Normalisation},
-    graph::{Graph, Shape},
+    graph::{Graph, Quantizer, Shape},
     import::{self, Engine, LayerList, ModelSpec, Needs},
 };
 
@@ -19,13 +19,16 @@ pub(super) struct Guess {
     pub candidates: Vec<LayerList>,
     pub accuracy: Option<Accuracy>,
     pub classes: usize,
+    /// The first quantizer that the input meets, if the model starts with one.
+    pub input_quantizer: Option<Quantizer>,
 }
 
 impl Guess {
     /// Takes the likeliest reading that loads, before any image is tried.
     pub fn first(given: &ModelSpec, input: Shape) -> Result<Self> {
         let needs = import::needs(&given.file, given.key.as_deref())?;
-        let fits = |engine: &Engine| needs.engines.contains(engine);
+        let fits =
+            |engine: &Engine| needs.engines.contains(engine) || needs.engines.is_empty() && *engine == Engine::Float32;
         let spec = ModelSpec {
             engine: given.engine.filter(fits).or(needs.engines.first().copied()),
             activation_range: needs.activation_range.map(|likeliest| given.activation_range.unwrap_or(likeliest)),
@@ -33,13 +36,15 @@ impl Guess {
             input: Some(input),
             ..given.clone()
         };
-        let mut guess = Self { spec, needs, candidates: Vec::new(), accuracy: None, classes: 0 };
+        let mut guess = Self { spec, needs, candidates: Vec::new(), accuracy: None, classes: 0, input_quantizer: None };
         let mut loaded = guess.graph();
         if guess.needs.layers && loaded.is_err() {
             guess.guess_layers(input)?;
             loaded = guess.graph();
         }
-        guess.classes = loaded?.output_count();
+        let graph = loaded?;
+        guess.classes = graph.output_count();
+        guess.input_quantizer = graph.input_quantizers().and_then(|quantizers| quantizers.first().copied());
         Ok(guess)
     }
 
@@ -60,7 +65,7 @@ impl Guess {
     }
 
     fn can_be_scored(&self, dataset: &Dataset) -> bool {
-        dataset.is_labelled() && self.classes > 1
+        dataset.is_labelled() && self.classes > 1 && !dataset.lacks_class_folders(self.classes)
     }
 
     fn works(&self) -> bool {
@@ -77,15 +82,15 @@ impl Guess {
         // The right layers beat chance under most wrong normalisations, so the first nearly always ends this.
         let (mut tried, mut best) = (0, 0);
         for (index, normalisation) in usual.iter().enumerate().filter(|_| graphs.len() > 1) {
-            (tried, best) = (index, self.choose_layers(dataset, &graphs, normalisation));
+            (tried, best) = (index, self.choose_layers(dataset, &graphs, normalisation)?);
             if self.works() {
                 break;
             }
         }
-        let ranking = race(dataset, usual.iter().map(|normalisation| (&graphs[best], normalisation)));
+        let ranking = race(dataset, usual.iter().map(|normalisation| (&graphs[best], normalisation)))?;
         self.accuracy = Some(ranking[0].accuracy);
         if graphs.len() > 1 && ranking[0].entrant != tried {
-            self.choose_layers(dataset, &graphs, &usual[ranking[0].entrant]);
+            self.choose_layers(dataset, &graphs, &usual[ranking[0].entrant])?;
         }
         Ok(ranking)
     }
@@ -95,11 +100,11 @@ impl Guess {
         if !self.can_be_scored(dataset) {
             return Ok(());
         }
-        self.choose_layers(dataset, &self.graphs()?, normalisation);
+        self.choose_layers(dataset, &self.graphs()?, normalisation)?;
         let inherited = self.spec.layers.clone().filter(|_| self.candidates.is_empty());
         if !self.works() && inherited.is_some() && self.guess_layers(dataset.shape()).is_ok() {
             self.candidates.splice(..0, inherited);
-            self.choose_layers(dataset, &self.graphs()?, normalisation);
+            self.choose_layers(dataset, &self.graphs()?, normalisation)?;
         }
         Ok(())
     }
@@ -114,10 +119,10 @@ impl Guess {
     }
 
     /// Returns the best graph's position.
-    fn choose_layers(&mut self, dataset: &Dataset, graphs: &[Graph], normalisation: &Normalisation) -> usize {
-        let best = race(dataset, graphs.iter().map(|graph| (graph, normalisation)))[0];
+    fn choose_layers(&mut self, dataset: &Dataset, graphs: &[Graph], normalisation: &Normalisation) -> Result<usize> {
+        let best = race(dataset, graphs.iter().map(|graph| (graph, normalisation)))?[0];
         self.spec.layers = self.candidates.get(best.entrant).cloned().or(self.spec.layers.take());
         self.accuracy = Some(best.accuracy);
-        best.entrant
+        Ok(best.entrant)
     }
 }

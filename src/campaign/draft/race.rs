@@ -2,6 +2,8 @@
 
 use std::cmp::Reverse;
 
+use anyhow::Result;
+
 use crate::{
     campaign::{Accuracy, Sample, top_classes},
     dataset::{Dataset, Normalisation},
@@ -29,7 +31,7 @@ pub(super) struct Score {
 pub(super) fn race<'a>(
     dataset: &Dataset,
     entrants: impl Iterator<Item = (&'a Graph, &'a Normalisation)>,
-) -> Vec<Score> {
+) -> Result<Vec<Score>> {
     let sample = Sample::new(dataset, ROUNDS[ROUNDS.len() - 1]);
     let labels = sample.labels().expect("the images have labels");
     let mut running: Vec<_> = entrants.enumerate().map(|(entrant, reading)| (entrant, reading, Vec::new())).collect();
@@ -40,7 +42,7 @@ pub(super) fn race<'a>(
         }
         let mut losses = Vec::new();
         for (entrant, (graph, normalisation), outputs) in &mut running {
-            outputs.extend(sample.part(seen..end).outputs(graph, normalisation));
+            outputs.extend(sample.part(seen..end).outputs(graph, normalisation)?);
             let (accuracy, own) =
                 (Accuracy::between(&top_classes(outputs), &labels), calibrated_losses(outputs, &labels));
             scores[*entrant] = Some(Score { entrant: *entrant, accuracy, mean_loss: mean(&own) });
@@ -57,7 +59,7 @@ pub(super) fn race<'a>(
     if seen < FEWEST_IMAGES {
         scores.sort_by_key(|score| score.entrant != running[0].0);
     }
-    scores
+    Ok(scores)
 }
 
 fn mean(values: &[f64]) -> f64 {

@@ -8,10 +8,12 @@ use std::{
 
 use anyhow::{Context, Result};
 
-use super::{guess::Guess, race::Score};
+use super::{
+    findings::{Findings, Given},
+    guess::Guess,
+};
 use crate::{
-    dataset::{Dataset, Normalisation, Source},
-    import::{self, Engine, ModelSpec},
+    import::{Engine, ModelSpec},
     text,
 };
 
@@ -36,36 +38,22 @@ pub struct Draft {
 
 impl Draft {
     /// Paths inside `folder`, which is where the draft will be saved, are written relative to it.
-    pub fn new(original: &ModelSpec, variants: &[ModelSpec], images: &Path, folder: Option<&Path>) -> Result<Self> {
-        // Trying guesses takes seconds, so a variant that cannot be read is refused first.
-        for variant in variants {
-            import::needs(&variant.file, variant.key.as_deref())?;
-        }
-        let dataset = Source { shape: original.input, ..Source::at(images) }.load()?;
-        let (mut dataset, mut guess) = dataset.fit(|shape| Guess::first(original, shape))?;
-        dataset.fit_classes(guess.classes);
-        let (names, mut usual): (Vec<_>, Vec<_>) = Normalisation::usual(dataset.shape()).into_iter().unzip();
-        usual.truncate(if dataset.is_8_bit() { usual.len() } else { 1 });
-        let ranking = guess.settle_original(&dataset, &usual)?;
-        let normalisation = &usual[ranking.first().map_or(0, |best| best.entrant)];
-
+    pub fn new(given: &Given, folder: Option<&Path>) -> Result<Self> {
+        let found = Findings::new(given)?;
         let mut draft = Self {
             text: "# Drafted by `auditor init`. Confirm each line marked GUESS.\n".into(),
             remaining: Vec::new(),
         };
-        if dataset.is_8_bit() {
-            draft.write_input(normalisation, &names, &ranking)?;
+        if found.dataset.is_8_bit() {
+            draft.write_input(&found)?;
         }
-        draft.write_images(&dataset, &quoted_path(images, folder)?, original)?;
+        draft.write_images(&found, given, folder)?;
         writeln!(draft.text, "\n[original]")?;
-        draft.write_model(&guess, original, None, folder)?;
+        draft.write_model(&found.original, &given.original, None, folder)?;
         let mut taken = HashSet::new();
-        for given in variants {
-            let inheriting = ModelSpec { layers: guess.spec.layers.clone().or(given.layers.clone()), ..given.clone() };
-            let mut variant = Guess::first(&inheriting, dataset.shape())?;
-            variant.settle_variant(&dataset, normalisation)?;
+        for (variant, given) in found.variants.iter().zip(&given.variants) {
             writeln!(draft.text, "\n[[variant]]\nname = {}", quoted(&unused_name(&given.file, &mut taken)))?;
-            draft.write_model(&variant, given, Some(&guess), folder)?;
+            draft.write_model(variant, given, Some(&found.original), folder)?;
         }
         draft.text += "\n[[region]]\nname = \"corner\"\nat = [0, 0]             # row and column\nsize = [1, 1]\n\
             channels = [0]          # leave out for the whole pixel\n\
@@ -75,9 +63,10 @@ impl Draft {
         Ok(draft)
     }
 
-    fn write_input(&mut self, chosen: &Normalisation, names: &[&str], ranking: &[Score]) -> Result<()> {
+    fn write_input(&mut self, found: &Findings) -> Result<()> {
+        let names: Vec<&str> = found.normalisations.iter().map(|&(name, _)| name).collect();
         writeln!(self.text, "\n[input]")?;
-        match ranking {
+        match &found.ranking[..] {
             [] => writeln!(self.text, "# GUESS: {}. No labels could test it, so see your training script.", names[0])?,
             [best, others @ ..] => {
                 writeln!(self.text, "# GUESS: {}, which scores {}.", names[best.entrant], best.accuracy)?;
@@ -86,15 +75,31 @@ impl Draft {
                 }
             }
         }
-        self.text += &chosen.to_toml();
+        self.text += &found.normalisation().to_toml();
         Ok(())
     }
 
-    fn write_images(&mut self, dataset: &Dataset, source: &str, given: &ModelSpec) -> Result<()> {
-        let (count, shape) = (dataset.count(), dataset.shape());
-        writeln!(self.text, "\n[images]\n# {} of {shape}\nsource = {source}", text::counted(count, "image"))?;
-        if given.input.is_some() {
+    fn write_images(&mut self, found: &Findings, given: &Given, folder: Option<&Path>) -> Result<()> {
+        let (dataset, source) = (&found.dataset, quoted_path(&given.source.paths[0], folder)?);
+        let count = dataset.count();
+        writeln!(
+            self.text,
+            "\n[images]\n# {} of {}\nsource = {source}",
+            text::counted(count, "image"),
+            dataset.shape()
+        )?;
+        if let Some(shape) = given.source.shape {
             writeln!(self.text, "shape = {:?}", [shape.channels, shape.height, shape.width])?;
+        }
+        if dataset.framing() != given.source.framing {
+            writeln!(self.text, "# GUESS: the `Resize` and `CenterCrop` of your evaluation script.")?;
+        }
+        self.text += &dataset.framing().to_toml();
+        if let Some(path) = &given.class_names {
+            writeln!(self.text, "class_names = {}", quoted_path(path, folder)?)?;
+        } else if dataset.lacks_class_folders(found.original.classes) {
+            writeln!(self.text, "# class_names = \"classes.txt\"   # the model's outputs in order, one on each line")?;
+            self.remaining.push("set `class_names`: there are fewer class folders than the model has outputs".into());
         }
         if count > FIRST_IMAGES {
             writeln!(self.text, "{:24}# leave out to audit them all", format!("sample = {FIRST_IMAGES}"))?;
@@ -122,7 +127,7 @@ impl Draft {
         }
         match (spec.engine, &guess.needs.engines[..]) {
             (None, _) => {}
-            (Some(engine), engines) if engines.len() == 1 || given.engine == Some(engine) => {
+            (Some(engine), engines) if engines.len() <= 1 || given.engine == Some(engine) => {
                 writeln!(self.text, "engine = \"{engine}\"")?;
             }
             (Some(engine), engines) => {

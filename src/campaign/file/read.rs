@@ -9,7 +9,7 @@ use super::syntax::{self, Either, OneOrMany, Scalar};
 use crate::{
     analysis::{Requirement, Settings},
     campaign::{Campaign, Extent, ModelEntry, RegionSpec, Search, Sweep, VariantEntry, document::Document},
-    dataset::{CIFAR10_CLASSES, Normalisation, Selection, Source},
+    dataset::{ClassNames, Framing, Normalisation, Selection, Source},
     graph::Shape,
     import::{LayerList, ModelSpec},
 };
@@ -27,13 +27,12 @@ impl Campaign {
             Some(output) => document.resolve("output", output)?,
             None => path.with_extension(if path.extension().is_some() { "" } else { "audit" }),
         };
-        let input = file.input.as_ref().map(|input| Normalisation::new(input.mean.as_slice(), input.std.as_slice()));
         let original = document.original(&file)?;
         Ok(Self {
             path: path.into(),
             name,
             output,
-            input: document.at("input", input.transpose())?,
+            input: file.input.as_ref().map(|input| document.normalisation(input)).transpose()?,
             source: document.source(&file.images)?,
             selection: document.selection(&file.images)?,
             class_names: document.class_names(&file.images)?,
@@ -78,10 +77,22 @@ impl Document {
         Ok((size, seed.unwrap_or(0)))
     }
 
+    fn normalisation(&self, input: &syntax::Input) -> Result<Normalisation> {
+        let [mean, std] = [&input.mean, &input.std].map(|numbers| numbers.as_ref().map(Either::as_slice));
+        for (name, numbers) in [("mean", mean), ("std", std)] {
+            let message = format_args!("missing key `{name}`; for pixels from 0 to 255 as they are, set `raw = true`");
+            self.ensure(input.raw || numbers.is_some(), "input", message)?;
+        }
+        let normalisation = self.at("input", Normalisation::new(mean.unwrap_or(&[0.0]), std.unwrap_or(&[1.0])))?;
+        Ok(if input.raw { normalisation.of_raw_pixels() } else { normalisation })
+    }
+
     fn source(&self, images: &syntax::Images) -> Result<Source> {
         let paths = images.source.as_slice().iter().map(|path| self.resolve("images.source", path));
         let shape = self.tuple("images.shape", images.shape.as_deref(), "[channels, rows, columns]")?;
+        let [resize, crop] = [&images.resize, &images.crop].map(|sides| sides.as_ref().map(Either::as_slice));
         Ok(Source {
+            framing: self.at("images", Framing::new(resize, images.interpolation, crop))?,
             paths: paths.collect::<Result<_>>()?,
             split: images.split,
             shape: shape.map(|[channels, height, width]| Shape::new(channels, height, width)),
@@ -101,15 +112,19 @@ impl Document {
         Ok(Selection { indices, classes: classes.unwrap_or_default(), sample, seed })
     }
 
-    fn class_names(&self, images: &syntax::Images) -> Result<Option<Vec<String>>> {
-        match &images.class_names {
-            None => Ok(None),
-            Some(Either::Nested(names)) => Ok(Some(names.clone())),
+    fn class_names(&self, images: &syntax::Images) -> Result<Option<ClassNames>> {
+        const KEY: &str = "images.class_names";
+        Ok(match &images.class_names {
+            None => None,
+            Some(Either::Nested(names)) => Some(ClassNames::listed(names)),
             Some(Either::Plain(set)) if set.replace('-', "").eq_ignore_ascii_case("cifar10") => {
-                Ok(Some(CIFAR10_CLASSES.map(String::from).into()))
+                Some(ClassNames::cifar10())
             }
-            Some(_) => Err(self.error("images.class_names", "expected a list of names, or \"cifar10\"")),
-        }
+            Some(Either::Plain(path)) => {
+                let names = ClassNames::read(&self.resolve(KEY, path)?);
+                Some(self.at(KEY, names.context("expected a list of names, \"cifar10\", or a text file of names"))?)
+            }
+        })
     }
 
     /// One entry for each engine that the table lists.

@@ -11,7 +11,7 @@ use serde::{
 
 use crate::{
     analysis::{Method, Outputs, Stop},
-    dataset::{Layout, Split},
+    dataset::{Interpolation, Layout, Split},
     import::{Engine, LayerList},
 };
 
@@ -42,10 +42,13 @@ pub(super) struct File {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 pub(super) struct Input {
-    /// One number, or one for each channel.
-    pub mean: OneOrMany<f64>,
-    /// One number, or one for each channel.
-    pub std: OneOrMany<f64>,
+    /// Says that the network takes pixels from 0 to 255, which are then not divided by 255.
+    #[serde(default)]
+    pub raw: bool,
+    /// One number, or one for each channel. Required unless `raw` is set, where it defaults to 0.
+    pub mean: Option<OneOrMany<f64>>,
+    /// One number, or one for each channel. Required unless `raw` is set, where it defaults to 1.
+    pub std: Option<OneOrMany<f64>>,
 }
 
 /// The images, and which of them are audited.
@@ -69,9 +72,16 @@ pub(super) struct Images {
     pub shape: Option<Vec<usize>>,
     /// The order of the values in an array or a CSV row.
     pub layout: Option<Layout>,
+    /// As torchvision's Resize: the length of the shorter side, or rows and columns.
+    pub resize: Option<OneOrMany<usize>>,
+    /// How `resize` makes its pixels. Default: "bilinear".
+    #[serde(default, deserialize_with = "any_case")]
+    pub interpolation: Option<Interpolation>,
+    /// As torchvision's CenterCrop, after any `resize`: the side of a square, or rows and columns.
+    pub crop: Option<OneOrMany<usize>>,
     /// A .npy file with a label for each image.
     pub labels: Option<String>,
-    /// The names of the model's outputs in order, or "cifar10".
+    /// The names of the model's outputs in order: a list, a text file with one on each line, or "cifar10".
     pub class_names: Option<Either<String, Vec<String>>>,
     /// Says that every model is expected to score near chance on these images.
     #[serde(default)]
@@ -85,7 +95,7 @@ macro_rules! model_table {
         #[derive(Deserialize, JsonSchema)]
         #[serde(deny_unknown_fields, expecting = "a table")]
         pub(super) struct $name {
-            /// A PyTorch checkpoint, or a safetensors or ONNX file.
+            /// A PyTorch checkpoint, or a .pt2, safetensors, ONNX or TFLite file.
             pub file: String,
             /// The structure of a state dict: a layer list, or a file that holds one. Default: the original's.
             pub layers: Option<Either<String, LayerList>>,

@@ -24,7 +24,7 @@ impl Plan {
         }
         let mut accuracy = Accuracy::default();
         for image in Sample::new(&self.dataset, MOST_IMAGES).images {
-            let class = top_class(Trace::new(&model.graph, &self.input(image)).output().iter().copied());
+            let class = top_class(Trace::new(&model.graph, &self.image(image)?.input).output().iter().copied());
             accuracy.right += usize::from(self.dataset.label(image) == Some(class));
             accuracy.total += 1;
             if accuracy.is_clearly_above_chance(classes) {
@@ -35,7 +35,13 @@ impl Plan {
             return Ok(());
         }
         let chance = text::percent(above_chance(0.0, classes));
-        let remedy = self.remedy(&model.graph).map_or(String::new(), |remedy| format!("\n{remedy}"));
+        let remedy = match self.dataset.lacks_class_folders(classes) {
+            true => {
+                Some(format!("There are fewer class folders than the model's {classes} outputs: set `class_names`."))
+            }
+            false => self.remedy(&model.graph)?,
+        };
+        let remedy = remedy.map_or(String::new(), |remedy| format!("\n{remedy}"));
         let message = format!(
             "{name} has an accuracy of {accuracy}, and chance is {chance}. The likely causes are:\n\
              - the layer list: a stride, padding, pool or activation that the model was not trained with\n\
@@ -49,27 +55,29 @@ impl Plan {
     }
 
     /// Tries other readings of the images, and describes the best if it makes the model work.
-    fn remedy(&self, graph: &Graph) -> Option<String> {
+    fn remedy(&self, graph: &Graph) -> Result<Option<String>> {
         const IMAGES: usize = 50;
         let (sample, shape) = (Sample::new(&self.dataset, IMAGES), self.dataset.shape());
-        let (labels, mut trials) = (sample.labels()?, Vec::new());
-        let mut attempt = |change: String, input: &(dyn Fn(usize) -> Vec<f32> + Sync)| {
-            trials.push((Accuracy::between(&top_classes(&sample.outputs_of(graph, input)), &labels), change));
+        let (labels, mut trials) = (sample.labels().unwrap_or_default(), Vec::new());
+        let mut attempt = |change: String, input: &(dyn Fn(usize) -> Result<Vec<f32>> + Sync)| {
+            trials.push((Accuracy::between(&top_classes(&sample.outputs_of(graph, input)?), &labels), change));
+            anyhow::Ok(())
         };
         if shape.channels > 1 {
             attempt("the channels reversed".into(), &|image| {
-                self.input(image).rchunks(shape.pixels()).flatten().copied().collect()
-            });
+                Ok(self.image(image)?.input.rchunks(shape.pixels()).flatten().copied().collect())
+            })?;
             attempt("the other `layout` under [images]".into(), &|image| {
-                let input = self.input(image);
-                (0..input.len()).map(|planar| input[shape.stored_index(planar)]).collect()
-            });
+                let input = self.image(image)?.input;
+                Ok((0..input.len()).map(|planar| input[shape.stored_index(planar)]).collect())
+            })?;
         }
         for (_, usual) in Normalisation::usual(shape).into_iter().filter(|_| self.dataset.is_8_bit()) {
-            attempt(usual.to_toml().trim().replace('\n', " and "), &|image| self.dataset.input(image, &usual));
+            attempt(usual.to_toml().trim().replace('\n', " and "), &|image| self.dataset.input(image, &usual))?;
         }
-        let (best, change) = trials.into_iter().rev().max_by_key(|(accuracy, _)| accuracy.right)?;
-        best.is_clearly_above_chance(graph.output_count()).then(|| format!("With {change}, it scores {best}."))
+        let best = trials.into_iter().rev().max_by_key(|(accuracy, _)| accuracy.right);
+        let working = best.filter(|(accuracy, _)| accuracy.is_clearly_above_chance(graph.output_count()));
+        Ok(working.map(|(accuracy, change)| format!("With {change}, it scores {accuracy}.")))
     }
 }
 

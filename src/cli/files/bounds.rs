@@ -10,12 +10,12 @@ use std::{
 use anyhow::{Result, bail, ensure};
 use serde::Serialize;
 
-use super::options::{self, ModelArgs};
+use super::options::{self, ImageArgs, ModelArgs};
 use crate::{
     analysis::{self, Method, Settings},
     campaign::{Patch, share_input_order},
     cli::{Status, output},
-    dataset::{Dataset, Indices, Normalisation, Selection, Source},
+    dataset::{Dataset, Indices, Normalisation, Selection},
     graph::Graph,
     import::{self, ModelSpec},
     text,
@@ -26,9 +26,6 @@ pub struct Args {
     /// Model files, shown side by side
     #[arg(required = true, value_name = "MODEL")]
     files: Vec<PathBuf>,
-    /// A file or folder of images
-    #[arg(long, value_name = "PATH")]
-    images: PathBuf,
     /// How far every input may move. A box is twice as wide, before it is clipped to valid pixels
     #[arg(long, required = true, num_args = 1.., value_delimiter = ',', value_parser = options::amount)]
     radius: Vec<f64>,
@@ -41,6 +38,9 @@ pub struct Args {
     /// Of pixel / 255: one number, or one for each channel [default: 1]
     #[arg(long, num_args = 1.., value_delimiter = ',')]
     std: Option<Vec<f64>>,
+    /// The models take pixels from 0 to 255, which are then not divided by 255
+    #[arg(long)]
+    raw: bool,
     /// The methods to run
     #[arg(long, num_args = 1.., value_delimiter = ',', ignore_case = true, hide_possible_values = true)]
     #[arg(default_value = "interval,separated,symbolic,affine,affine-interval,auto")]
@@ -51,6 +51,8 @@ pub struct Args {
     /// Print JSON in place of a table
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    images: ImageArgs,
     #[command(flatten)]
     models: ModelArgs,
 }
@@ -77,7 +79,7 @@ struct Images {
 impl Args {
     pub fn run(self, out: &mut dyn Write) -> Result<Status> {
         let specs: Vec<ModelSpec> = self.files.iter().map(|file| self.models.spec(file)).collect::<Result<_>>()?;
-        let dataset = Source { shape: self.models.shape(), ..Source::at(&self.images) }.load()?;
+        let dataset = self.images.source(self.models.shape())?.load()?;
         let (dataset, models) = dataset.fit(|shape| {
             let load = |spec: &ModelSpec| import::load(&ModelSpec { input: Some(shape), ..spec.clone() });
             let mut models = specs.iter().map(load).collect::<Result<Vec<_>>>()?;
@@ -112,8 +114,9 @@ impl Args {
         let selected = Selection { indices: self.select.clone(), ..Selection::default() }.apply(&dataset)?;
         let normalisation =
             Normalisation::new(self.mean.as_deref().unwrap_or(&[0.0]), self.std.as_deref().unwrap_or(&[1.0]))?;
+        let normalisation = if self.raw { normalisation.of_raw_pixels() } else { normalisation };
         normalisation.check_fits(dataset.shape())?;
-        let is_known = dataset.is_8_bit() || self.mean.is_some() || self.std.is_some();
+        let is_known = dataset.is_8_bit() || self.raw || self.mean.is_some() || self.std.is_some();
         Ok(Images { dataset, selected, normalisation: is_known.then_some(normalisation) })
     }
 
@@ -146,17 +149,14 @@ impl Args {
 }
 
 impl Images {
-    fn input(&self, image: usize) -> Vec<f32> {
-        self.dataset.input(image, self.normalisation.as_ref().unwrap_or(&Normalisation::default()))
-    }
-
     /// The mean width and the mean seconds.
     fn measure(&self, graph: &Graph, radius: f64, settings: &Settings) -> Result<[f64; 2]> {
         let (shape, next) = (self.dataset.shape(), AtomicUsize::new(0));
         let patch = Patch::whole(shape, radius);
         let measure = |&image: &usize| {
-            let input = self.input(image);
-            let region = patch.around(self.dataset.pixels(image), shape, self.normalisation.as_ref());
+            let pixels = self.dataset.read(image)?;
+            let input = pixels.input(&self.normalisation.clone().unwrap_or_default(), shape);
+            let region = patch.around(&input, pixels.bytes(), shape, self.normalisation.as_ref());
             let start = Instant::now();
             let ranges = analysis::output_ranges(graph, &input, &region, settings)?;
             let width = ranges.iter().map(|range| range.width()).sum::<f64>() / ranges.len() as f64;

@@ -8,8 +8,12 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 
-use super::options::ModelArgs;
-use crate::{campaign::Draft, cli::Status, text};
+use super::options::{ImageArgs, ModelArgs};
+use crate::{
+    campaign::{Draft, Given},
+    cli::Status,
+    text,
+};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -18,12 +22,14 @@ pub struct Args {
     /// The compressed models' files
     #[arg(required = true, value_name = "VARIANT")]
     variants: Vec<PathBuf>,
-    /// A file or folder of images. With labels, the guesses can be tested
-    #[arg(long, value_name = "PATH")]
-    images: PathBuf,
+    /// A text file with the name of each of the models' outputs on a line, to which class folders are matched
+    #[arg(long, value_name = "FILE")]
+    class_names: Option<PathBuf>,
     /// A new file for the campaign [default: standard output, with absolute paths]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
+    #[command(flatten)]
+    images: ImageArgs,
     #[command(flatten)]
     models: ModelArgs,
 }
@@ -36,7 +42,8 @@ impl Args {
         }
         let variants: Vec<_> = self.variants.iter().map(|file| self.models.spec(file)).collect::<Result<_>>()?;
         let folder = path.as_deref().and_then(Path::parent);
-        let draft = Draft::new(&self.models.spec(&self.original)?, &variants, &self.images, folder)?;
+        let (original, source) = (self.models.spec(&self.original)?, self.images.source(self.models.shape())?);
+        let draft = Draft::new(&Given { original, variants, source, class_names: self.class_names }, folder)?;
         match &self.output {
             None => out.write_all(draft.text.as_bytes())?,
             Some(path) => {

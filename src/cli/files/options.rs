@@ -9,6 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use crate::{
     campaign::time_limit,
+    dataset::{Framing, Interpolation, Source},
     graph::Shape,
     import::{Engine, LayerList, ModelSpec},
 };
@@ -49,6 +50,31 @@ impl ModelArgs {
             input: self.shape(),
             ..ModelSpec::default()
         })
+    }
+}
+
+/// Where the images are, and how they are brought to the models' size.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Images")]
+pub struct ImageArgs {
+    /// A file or folder of images
+    #[arg(long, value_name = "PATH")]
+    images: PathBuf,
+    /// As torchvision's Resize: the length of the shorter side, or ROWS,COLUMNS
+    #[arg(long, value_name = "SIZE", value_delimiter = ',')]
+    resize: Option<Vec<usize>>,
+    /// How --resize makes its pixels [default: bilinear]
+    #[arg(long, ignore_case = true)]
+    interpolation: Option<Interpolation>,
+    /// As torchvision's CenterCrop: the side of a square, or ROWS,COLUMNS
+    #[arg(long, value_name = "SIZE", value_delimiter = ',')]
+    crop: Option<Vec<usize>>,
+}
+
+impl ImageArgs {
+    pub fn source(&self, shape: Option<Shape>) -> Result<Source> {
+        let framing = Framing::new(self.resize.as_deref(), self.interpolation, self.crop.as_deref())?;
+        Ok(Source { shape, framing, ..Source::at(&self.images) })
     }
 }
 

@@ -25,9 +25,10 @@ struct Dots<'a> {
 impl<'a> Dots<'a> {
     fn new(case: &'a Case, room: Size) -> Self {
         let shape = case.plan.dataset.shape();
-        let pixels = match case.plan.dataset.pixels(case.job.image) {
-            Pixels::Bytes(pixels) => pixels.into(),
-            Pixels::Floats(values) => {
+        let pixels = match case.plan.dataset.read(case.job.image) {
+            Err(_) => vec![0; shape.len()],
+            Ok(Pixels::Bytes(pixels)) => pixels,
+            Ok(Pixels::Floats(values)) => {
                 let [low, high] = [f32::min, f32::max].map(|pick| values.iter().copied().reduce(pick).unwrap_or(0.0));
                 values.iter().map(|value| (255.0 * (value - low) / (high - low)) as u8).collect()
             }

@@ -186,6 +186,11 @@ fn outputs_recorded_by_pytorch_agree_only_with_their_own_model() {
     edited(&scratch, &[recorded]).unwrap().verify().unwrap();
     let pruned = ("float.pth", "pruned.pth");
     assert_contains(&refusal(edited(&scratch, &[recorded, pruned]).unwrap().verify()), "disagrees with its recorded");
+    // Rounding the weights to 16 bits moves the outputs about as far as running in 16 bits does.
+    let half = ("float.pth", "half.safetensors");
+    edited(&scratch, &[recorded, half]).unwrap().verify().unwrap();
+    let widened = ("[original]", "[original]\nengine = 'float32'");
+    assert_contains(&refusal(edited(&scratch, &[recorded, half, widened]).unwrap().verify()), "disagrees with its");
     let lenient = ("[original]", "[original]\nrecorded_tolerance = 0.1");
-    edited(&scratch, &[recorded, ("float.pth", "half.safetensors"), lenient]).unwrap().verify().unwrap();
+    edited(&scratch, &[recorded, half, widened, lenient]).unwrap().verify().unwrap();
 }

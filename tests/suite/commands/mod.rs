@@ -36,7 +36,8 @@ fn compare_finds_the_exact_discrepancy_and_exits_by_the_verdict() {
     for end in ["witnessed", "proved"] {
         assert!((job["discrepancy"][end].as_f64().unwrap() - 3.0).abs() < 1e-9, "{job}");
     }
-    assert_eq!((&job["verdict"], &job["witness"]), (&json!("pass"), &json!({ "indices": [1], "values": [3.0] })));
+    assert_eq!(job["verdict"], "pass");
+    assert_eq!([&job["witness"]["indices"], &job["witness"]["values"]], [&json!([1]), &json!([3.0])]);
     assert_contains(&run(&scratch, &format!("{COMPARE} --max-discrepancy 2.9")).expect_status(1).stdout, "fail: ");
     scratch.write("box.vnnlib", "(assert (= X_0 0.5))");
     run(&scratch, COMPARE).expect_status(2);

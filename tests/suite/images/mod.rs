@@ -1,10 +1,12 @@
 //! Every format of images, its limits, and its damaged forms.
 
+mod photos;
+
 use std::{fs, io::Cursor, path::Path};
 
 use anyhow::Context;
 use auditor::{
-    dataset::{Dataset, Layout, Normalisation, Pixels, Property, Selection, Source, Split},
+    dataset::{ClassNames, Dataset, Layout, Normalisation, Pixels, Property, Selection, Source, Split},
     graph::Shape,
 };
 use flate2::{Compression, write::GzEncoder};
@@ -96,7 +98,7 @@ fn load(path: impl AsRef<Path>) -> anyhow::Result<Dataset> {
 fn assert_is_the_pair(dataset: &Dataset) {
     assert_eq!((dataset.shape(), dataset.count()), (Shape::new(3, 32, 32), 2));
     for (image, label) in LABELS.into_iter().enumerate() {
-        assert!(dataset.pixels(image) == Pixels::Bytes(&planar(image)));
+        assert!(dataset.read(image).unwrap() == Pixels::Bytes(planar(image)));
         assert!(dataset.label(image).is_none_or(|found| found == usize::from(label)));
     }
 }
@@ -140,7 +142,10 @@ fn class_folders_take_the_labels_of_the_model() {
     let mut dataset = load(scratch.path("")).unwrap();
     dataset.fit_classes(2);
     assert_eq!((dataset.label(1), dataset.class_name(1)), (Some(1), "ship".into()));
-    assert_contains(&refusal(dataset.clone().name_classes(&["ship", "dog"])), "`cat` is not among");
+    assert_contains(
+        &refusal(dataset.clone().name_classes(&ClassNames::listed(&["ship", "dog"]))),
+        "`cat` is not among",
+    );
     dataset.fit_classes(10);
     assert_is_the_pair(&dataset);
 }
@@ -155,7 +160,10 @@ fn pictures_nested_in_a_class_come_in_the_order_of_torchvision() {
     let dataset = load(scratch.path("")).unwrap();
     assert_eq!(dataset.count(), names.len());
     for image in 0..names.len() {
-        assert_eq!((dataset.pixels(image), dataset.label(image)), (Pixels::Bytes(&[image as u8]), Some(image / 4)));
+        assert_eq!(
+            (dataset.read(image).unwrap(), dataset.label(image)),
+            (Pixels::Bytes(vec![image as u8]), Some(image / 4))
+        );
     }
     scratch.write("b/deep/photo.webp", "RIFF");
     assert_contains(&refusal(load(scratch.path(""))), "photo.webp is a picture, but neither PNG nor JPEG");
@@ -174,13 +182,13 @@ fn the_headers_and_index_that_pandas_writes_are_no_image() {
     ] {
         let dataset = load(scratch.write("a.csv", text)).unwrap();
         assert_eq!(
-            (dataset.count(), dataset.label(0), dataset.pixels(0)),
-            (1, Some(7), Pixels::Bytes(&[9, 8, 6, 5])),
+            (dataset.count(), dataset.label(0), dataset.read(0).unwrap()),
+            (1, Some(7), Pixels::Bytes(vec![9, 8, 6, 5])),
             "{text}"
         );
     }
     assert_eq!(load(scratch.write("a.csv", "0,1,2\n1,0.5,0.25\n")).unwrap().count(), 1);
-    assert_eq!(load(scratch.write("a.csv", "label,a,b\n0,1,2\n")).unwrap().pixels(0), Pixels::Bytes(&[1, 2]));
+    assert_eq!(load(scratch.write("a.csv", "label,a,b\n0,1,2\n")).unwrap().read(0).unwrap(), Pixels::Bytes(vec![1, 2]));
     assert_contains(&refusal(load(scratch.write("a.csv", "0,1,2\n1,5,9\n"))), "may be a header or an image");
 }
 
@@ -189,17 +197,20 @@ fn each_kind_of_png_becomes_8_bit_pixels() {
     let scratch = Scratch::new();
     let read = |bytes: Vec<u8>| load(scratch.write("a.png", bytes)).unwrap();
     for bytes in [png(picture(0).into_rgba8()), png(picture(0).into_rgb16()), png(picture(0).into_rgba16())] {
-        assert_eq!(read(bytes).pixels(0), Pixels::Bytes(&planar(0)));
+        assert_eq!(read(bytes).read(0).unwrap(), Pixels::Bytes(planar(0)));
     }
     assert_eq!(
-        read(fixture("palette.png")).pixels(0),
-        Pixels::Bytes(&[10, 40, 40, 10, 20, 50, 50, 20, 30, 60, 60, 30])
+        read(fixture("palette.png")).read(0).unwrap(),
+        Pixels::Bytes(vec![10, 40, 40, 10, 20, 50, 50, 20, 30, 60, 60, 30])
     );
     let grey = picture(0).into_luma8();
-    assert_eq!(read(png(DynamicImage::from(grey.clone()).into_luma_alpha16())).pixels(0), Pixels::Bytes(&grey));
+    assert_eq!(
+        read(png(DynamicImage::from(grey.clone()).into_luma_alpha16())).read(0).unwrap(),
+        Pixels::Bytes(grey.to_vec())
+    );
     let needs_colour = |shape: Shape| (shape.channels == 3).then_some(()).context("the model takes three channels");
     let (colour, ()) = read(png(grey.clone())).fit(needs_colour).unwrap();
-    assert_eq!(colour.pixels(0), Pixels::Bytes(&grey.repeat(3)));
+    assert_eq!(colour.read(0).unwrap(), Pixels::Bytes(grey.repeat(3)));
 }
 
 #[test]
@@ -221,9 +232,9 @@ fn tables_are_read_as_people_save_them() {
         assert!(dataset.is_labelled());
     }
     let shuffled = load(scratch.write("a.csv", "p2,note,p10,p1,y\n(px),,(px),(px),\n2,fine,10,1,7\n")).unwrap();
-    assert_eq!((shuffled.label(0), shuffled.pixels(0)), (Some(7), Pixels::Bytes(&[1, 2, 10])));
+    assert_eq!((shuffled.label(0), shuffled.read(0).unwrap()), (Some(7), Pixels::Bytes(vec![1, 2, 10])));
     let floats = load(scratch.write("a.csv", "1,0.5,-2,300\n")).unwrap();
-    assert_eq!((floats.shape(), floats.pixels(0)), (Shape::vector(3), Pixels::Floats(&[0.5, -2.0, 300.0])));
+    assert_eq!((floats.shape(), floats.read(0).unwrap()), (Shape::vector(3), Pixels::Floats(vec![0.5, -2.0, 300.0])));
 }
 
 #[test]
@@ -234,7 +245,7 @@ fn only_8_bit_images_are_normalised() {
     assert_eq!(normalisation.value(0, 200), (200f32 / 255.0 - 0.4914) / 0.247);
     assert!((0..=255).all(|pixel| normalisation.pixel(0, normalisation.value(0, pixel)) == pixel));
     let floats = load(scratch.write("a.npy", npy("<f4", "(1, 2)", &float_bytes([0.1, 7.0])))).unwrap();
-    assert_eq!(floats.input(0, &normalisation), [0.1, 7.0]);
+    assert_eq!(floats.input(0, &normalisation).unwrap(), [0.1, 7.0]);
 }
 
 #[test]
@@ -243,7 +254,7 @@ fn an_ambiguous_array_needs_its_layout() {
     let path = scratch.write("a.npy", npy("|u1", "(1, 3, 3, 3)", &[1, 2, 3].repeat(9)));
     assert_contains(&refusal(load(&path)), "set `layout`");
     let dataset = Source { layout: Some(Layout::Hwc), ..Source::at(path) }.load().unwrap();
-    assert_eq!(dataset.pixels(0), Pixels::Bytes([[1; 9], [2; 9], [3; 9]].as_flattened()));
+    assert_eq!(dataset.read(0).unwrap(), Pixels::Bytes([[1; 9], [2; 9], [3; 9]].concat()));
 }
 
 #[test]
@@ -352,7 +363,8 @@ fn mutated_files_are_read_or_refused_without_a_panic() {
             "a.vnnlib" => drop(Property::read(&path)),
             "a.toml" => drop(auditor::campaign::Campaign::read(&path)),
             _ => load(&path).into_iter().for_each(|dataset| {
-                assert_eq!(dataset.input(dataset.count() - 1, &Normalisation::default()).len(), dataset.shape().len());
+                let input = dataset.input(dataset.count() - 1, &Normalisation::default());
+                assert_eq!(input.unwrap().len(), dataset.shape().len());
             }),
         };
         assert!(std::panic::catch_unwind(read).is_ok(), "{name}: {}", bytes.escape_ascii());

@@ -1,0 +1,105 @@
+//! Settles all that a draft says about the images and the models.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+
+use super::{guess::Guess, race::Score};
+use crate::{
+    dataset::{ClassNames, Dataset, Framing, Normalisation, Source, seeded_sample},
+    graph::Quantizer,
+    import::{self, ModelSpec},
+    numeric::Interval,
+};
+
+/// What the user has said.
+pub struct Given {
+    pub original: ModelSpec,
+    pub variants: Vec<ModelSpec>,
+    /// With one path.
+    pub source: Source,
+    pub class_names: Option<PathBuf>,
+}
+
+pub(super) struct Findings {
+    pub dataset: Dataset,
+    /// Those that were tried, likeliest first, with their names.
+    pub normalisations: Vec<(&'static str, Normalisation)>,
+    /// From best to worst. Empty if no labels could rank the normalisations.
+    pub ranking: Vec<Score>,
+    pub original: Guess,
+    pub variants: Vec<Guess>,
+}
+
+impl Findings {
+    pub fn new(given: &Given) -> Result<Self> {
+        // Trying guesses takes seconds, so a variant that cannot be read is refused first.
+        for variant in &given.variants {
+            import::needs(&variant.file, variant.key.as_deref())?;
+        }
+        let (mut dataset, mut original) = load_images(given)?.fit(|shape| Guess::first(&given.original, shape))?;
+        let (shape, outputs) = (dataset.shape(), original.classes);
+        match &given.class_names {
+            Some(path) => {
+                let names = ClassNames::read(path)?;
+                let (path, count) = (path.display(), names.count());
+                ensure!(count == outputs || outputs == 1, "{path} has {count} names for the model's {outputs} outputs");
+                dataset.name_classes(&names)?;
+            }
+            None => dataset.fit_classes(outputs),
+        }
+        let mut normalisations = Normalisation::usual(shape);
+        normalisations.truncate(if dataset.is_8_bit() { normalisations.len() } else { 1 });
+        let usual: Vec<_> = normalisations.iter().map(|(_, normalisation)| normalisation.clone()).collect();
+        let ranking = original.settle_original(&dataset, &usual)?;
+        let inheriting = |variant: &ModelSpec| {
+            let layers = original.spec.layers.clone().or(variant.layers.clone());
+            Guess::first(&ModelSpec { layers, ..variant.clone() }, shape)
+        };
+        let mut variants: Vec<Guess> = given.variants.iter().map(inheriting).collect::<Result<_>>()?;
+        match ranking.first() {
+            Some(best) => {
+                variants.iter_mut().try_for_each(|variant| variant.settle_variant(&dataset, &usual[best.entrant]))?
+            }
+            None => {
+                if let Some(quantizer) = variants.iter().chain([&original]).find_map(|guess| guess.input_quantizer) {
+                    let misfit = |normalisation| misfit(normalisation, quantizer, shape.channels);
+                    let best = (0..usual.len()).min_by(|&a, &b| misfit(&usual[a]).total_cmp(&misfit(&usual[b])));
+                    normalisations[..=best.unwrap_or(0)].rotate_right(1);
+                }
+            }
+        }
+        Ok(Self { dataset, normalisations, ranking, original, variants })
+    }
+
+    pub fn normalisation(&self) -> &Normalisation {
+        &self.normalisations[self.ranking.first().map_or(0, |best| best.entrant)].1
+    }
+}
+
+/// Pictures that are not of the original's size are framed in the usual way, unless the user has named one.
+fn load_images(Given { original, source, .. }: &Given) -> Result<Dataset> {
+    const SIZES_TRIED: usize = 400;
+    let as_they_are = source.load();
+    let wanted = original.input.or(import::needs(&original.file, original.key.as_deref())?.input);
+    let Some(wanted) = wanted.filter(|wanted| wanted.pixels() > 1 && source.framing.is_none()) else {
+        return as_they_are;
+    };
+    let fits = |dataset: &Dataset| {
+        let (shape, tried) = (dataset.shape(), seeded_sample(0..dataset.count(), SIZES_TRIED, 0));
+        (shape.height, shape.width) == (wanted.height, wanted.width)
+            && tried.into_iter().all(|image| dataset.digest(image).is_ok())
+    };
+    if as_they_are.as_ref().is_ok_and(|dataset| !dataset.has_files() || fits(dataset)) {
+        return as_they_are;
+    }
+    let framed = Source { framing: Framing::usual(wanted), ..source.clone() }.load();
+    framed.ok().filter(Dataset::has_files).map_or(as_they_are, Ok)
+}
+
+/// A quantizer of the input was calibrated on real inputs, so its range is about that of valid pixels.
+fn misfit(normalisation: &Normalisation, quantizer: Quantizer, channels: usize) -> f64 {
+    let valid = (0..channels).fold(Interval::EMPTY, |valid, channel| valid.hull(normalisation.valid(channel)));
+    let [low, high] = [quantizer.low, quantizer.high].map(|code| f64::from(quantizer.value(code)));
+    (valid.low - low).abs() + (valid.high - high).abs()
+}
