@@ -36,7 +36,6 @@ struct Tangent {
 struct Lattice<'l> {
     grid: &'l Grid,
     space: &'l Space,
-    compared: Outputs,
     tangents: Vec<Tangent>,
     /// The axes with more than one piece.
     free: Vec<usize>,
@@ -117,8 +116,8 @@ impl Chain<'_> {
             let (mut values, mut score) = (self.planes.clone(), self.planes[self.end.0]);
             for (sign, probe) in &mut self.probes {
                 probe.go_to(&lattice.space.indices, &point);
-                let (outputs, mut smooth) = (probe.read(lattice.compared).outputs, probe.trace.unrounded_output());
-                if lattice.compared == Outputs::Probabilities {
+                let (outputs, mut smooth) = (probe.read().outputs, probe.trace.unrounded_output());
+                if probe.compared == Outputs::Probabilities {
                     softmax(&mut smooth);
                 }
                 End::all(outputs.len()).for_each(|end| values[end.0] += *sign * end.sign() * outputs[end.class()]);
@@ -152,7 +151,7 @@ impl Chain<'_> {
 }
 
 fn tangents(job: &mut Job) -> Result<Vec<Tangent>, Halt> {
-    let (space, compared, budget) = (job.space, job.compared(), job.budget);
+    let (space, budget) = (job.space, job.budget);
     job.probes.iter_mut().for_each(|probe| probe.go_to(&[], &[]));
     let probes = &job.probes;
     let tangent = |class: usize| {
@@ -164,10 +163,8 @@ fn tangents(job: &mut Job) -> Result<Vec<Tangent>, Halt> {
         for (probe, sign) in probes.iter().zip(SIGNS) {
             budget.check_time()?;
             let sums = if probe.is_stepped() { &mut tangent.stepped_slopes } else { &mut tangent.slopes };
-            sums.iter_mut()
-                .zip(probe.slopes(compared, class, &space.indices))
-                .for_each(|(sum, slope)| *sum += sign * slope);
-            tangent.at_centre += if probe.is_stepped() { 0.0 } else { sign * probe.glance(compared).outputs[class] };
+            sums.iter_mut().zip(probe.slopes(class, &space.indices)).for_each(|(sum, slope)| *sum += sign * slope);
+            tangent.at_centre += if probe.is_stepped() { 0.0 } else { sign * probe.glance().outputs[class] };
         }
         Ok(tangent)
     };
@@ -176,10 +173,10 @@ fn tangents(job: &mut Job) -> Result<Vec<Tangent>, Halt> {
 
 /// Runs until the time is up, or the job has failed and may stop.
 pub(super) fn run(search: &mut Search, grid: &Grid) -> Result<(), Halt> {
-    let (space, budget, compared) = (search.job.space, search.job.budget, search.job.compared());
+    let (space, budget) = (search.job.space, search.job.budget);
     budget.check_numbers(search.job.classes() * grid.axes.len() * (2 + 2 * CHAINS))?;
     let free = (0..grid.axes.len()).filter(|&axis| grid.axes[axis].len() > 1).collect();
-    let lattice = Lattice { grid, space, compared, tangents: tangents(search.job)?, free };
+    let lattice = Lattice { grid, space, tangents: tangents(search.job)?, free };
     let stepped: Vec<_> = SIGNS
         .into_iter()
         .zip(&search.job.probes)
@@ -219,7 +216,7 @@ pub(super) fn run(search: &mut Search, grid: &Grid) -> Result<(), Halt> {
                 chain.random.random_range(0..3usize).min(chain.random.random_range(0..6))
             };
             let end = if is_first { End(starts) } else { ranking[rank % ranking.len()] };
-            let best = &search.job.findings.points[end.0];
+            let best = search.job.findings.point(end);
             let digit = |axis: usize| {
                 grid.axes[axis].iter().position(|piece| piece.range.contains(best[axis].into())).unwrap_or(0)
             };

@@ -8,19 +8,19 @@ use std::sync::Arc;
 use rayon::prelude::*;
 
 use super::{
+    agreement::{ClassGoal, Logits},
     bounding::{Bounded, Bounder},
     findings::{End, Findings, Sample},
-    frame::{Frame, Goal, holds},
+    frame::{Cell, Frame, Goal, holds},
     hunt,
     node::{Node, Open, Plan},
     search::Search,
 };
-use crate::domain::{Effort, Halt};
-use crate::eval::top_class;
-use crate::numeric::LANES;
-
-/// A margin is done with once it is proved to be below zero.
-const MARGIN_LEVEL: f64 = -f64::MIN_POSITIVE;
+use crate::{
+    domain::{Effort, Halt},
+    eval::top_class,
+    numeric::{LANES, rounding::add_up},
+};
 
 /// A group of nodes, and what replaces them unless their work was halted.
 type Refined = (Vec<Node>, Result<Vec<Bounded>, Halt>);
@@ -30,8 +30,8 @@ impl Search<'_, '_, '_> {
     fn level(&self, goal: Goal, slack: f64) -> f64 {
         match goal {
             Goal::End(end) => self.job.target(end, slack),
-            Goal::Margin { .. } if self.job.wants_agreement() => MARGIN_LEVEL,
-            Goal::Margin { .. } => f64::INFINITY,
+            Goal::Class(goal) if self.job.wants_agreement() => self.job.rule.level(goal),
+            Goal::Class(_) => f64::INFINITY,
         }
     }
 
@@ -39,7 +39,7 @@ impl Search<'_, '_, '_> {
     pub fn branch_and_bound(&mut self, root: &Arc<Frame>) -> Result<bool, Halt> {
         let is_real = !self.job.probes.iter().any(|probe| probe.is_stepped());
         // The best points that recent rounds suggested, whether or not they beat the witnesses.
-        let blank = Findings::new(&self.job.findings.points[0], self.job.classes());
+        let blank = Findings::new(self.job.findings.point(End(0)), self.job.classes());
         let (mut recent, mut next_polish) = (blank.clone(), 2);
         for round in 0.. {
             if self.frontier.is_empty() {
@@ -71,7 +71,7 @@ impl Search<'_, '_, '_> {
             if round == next_polish && is_real {
                 let is_open = |end: &End| self.frontier.top(end.0) > f64::NEG_INFINITY;
                 let starts: Vec<_> =
-                    self.job.ends().filter(is_open).map(|end| (Goal::End(end), recent.points[end.0].clone())).collect();
+                    self.job.ends().filter(is_open).map(|end| (Goal::End(end), recent.point(end).clone())).collect();
                 hunt::polish(self.job, root, &starts)?;
                 (recent, next_polish) = (blank.clone(), round + 4 + round / 4);
             }
@@ -111,7 +111,7 @@ impl Search<'_, '_, '_> {
         for Open { goal, bound, .. } in node.goals.extract_if(.., is_done).collect::<Vec<_>>() {
             match goal {
                 Goal::End(end) => self.settle(end, bound),
-                Goal::Margin { .. } => self.position.doubts_class |= bound > MARGIN_LEVEL,
+                Goal::Class(goal) => self.position.doubts_class |= bound > self.job.rule.level(goal),
             }
         }
         if node.goals.is_empty() {
@@ -120,7 +120,7 @@ impl Search<'_, '_, '_> {
         }
         let enough = self.job.target(self.job.findings.best(), slack);
         let urgency = |open: &Open| match open.goal {
-            Goal::Margin { .. } => f64::MAX,
+            Goal::Class(_) => f64::MAX,
             Goal::End(_) if open.bound > enough => open.bound,
             // These come after any end that holds up the discrepancy.
             Goal::End(end) => -(open.bound - self.job.findings.values[end.0]).recip(),
@@ -168,7 +168,11 @@ impl Search<'_, '_, '_> {
         let (space, budget) = (self.job.space, self.job.budget.less(self.frontier.bytes()));
         let effort = Effort { steps: Some(2), most_units: usize::MAX, ..self.effort() };
         let levels: Vec<_> = self.job.ends().map(|end| self.level(Goal::End(end), slack)).collect();
-        let level = |goal: Goal| if let Goal::End(End(end)) = goal { levels[end] } else { MARGIN_LEVEL };
+        let rule = self.job.rule;
+        let level = |goal: Goal| match goal {
+            Goal::End(end) => levels[end.0],
+            Goal::Class(goal) => rule.level(goal),
+        };
         let bounder = Bounder { space, level: &level, budget };
         // Nodes that keep their frame fill the lanes of a batch together.
         let mut groups: Vec<Vec<Node>> = Vec::new();
@@ -213,25 +217,51 @@ impl Search<'_, '_, '_> {
         }
     }
 
-    /// Where both models choose a margin's rival, that margin cannot be proved. The node's
-    /// margins then give way to those that prove agreement on the rival.
+    /// A class goal that fails in the middle of its node cannot be proved. If other goals hold there,
+    /// as where both models have changed class, they take the place of the node's.
     fn change_class(&mut self, node: &mut Node) {
-        let rival = |open: &Open| match open.goal {
-            Goal::Margin { rival, .. } if open.bound > MARGIN_LEVEL => Some(rival),
-            _ => None,
+        let rule = self.job.rule;
+        let open_goals = || {
+            node.goals.iter().filter_map(|open| match open.goal {
+                Goal::Class(goal) if open.bound > rule.level(goal) => Some(goal),
+                _ => None,
+            })
         };
-        if node.cell.is_some() || !self.job.wants_agreement() || !node.goals.iter().any(|open| rival(open).is_some()) {
+        if !self.job.wants_agreement() || open_goals().next().is_none() {
             return;
         }
         let centre = self.job.space.snap(&node.part, node.part.iter().map(|range| range.middle()));
-        let samples = node.frame.sample(holds(&node.part, &centre).then_some((centre, None)));
-        if let [Sample { classes: Some([class, other]), .. }] = samples[..]
-            && class == other
-            && node.goals.iter().any(|open| rival(open) == Some(class))
-        {
-            node.goals.retain(|open| matches!(open.goal, Goal::End(_)));
-            let goals = node.frame.margins(class).map(|goal| Open::new(goal, f64::INFINITY));
-            self.open(Node::new(goals.collect(), &node.frame, &node.part, None));
+        let Some(sample) = node.frame.sample(holds(&node.part, &centre).then(|| (centre, node.cell.clone()))).pop()
+        else {
+            return;
+        };
+        let Sample { logits: Some(logits), .. } = &sample else { return };
+        if open_goals().all(|goal| rule.holds(goal, logits.each_ref())) {
+            return;
         }
+        if !rule.holds_at(logits.each_ref()) {
+            return self.job.offer(sample);
+        }
+        node.goals.retain(|open| matches!(open.goal, Goal::End(_)));
+        let goals = self.class_goals(logits.each_ref(), node.cell.as_deref(), |goal| node.frame.affine_bound(goal));
+        self.open(Node::new(goals, &node.frame, &node.part, node.cell.clone()));
+    }
+
+    /// The goals that prove `same_class` around a point with these logits, less those that `bound`
+    /// proves already. It leaves out what the cell adds.
+    pub fn class_goals(
+        &self,
+        logits: [&Logits; 2],
+        cell: Option<&Cell>,
+        mut bound: impl FnMut(Goal) -> f64,
+    ) -> Vec<Open> {
+        let rule = self.job.rule;
+        let is_fixed = |side: usize| cell.is_some_and(|cell| cell.logits[side].is_some());
+        let mut bound = |goal: ClassGoal| add_up(bound(Goal::Class(goal)), Goal::Class(goal).offset(cell));
+        let mut goals = rule.goals(logits);
+        goals.retain(|&goal| {
+            !(goal.sides().all(is_fixed) && rule.holds(goal, logits) || rule.is_proved(goal, &mut bound))
+        });
+        goals.into_iter().map(|goal| Open::new(Goal::Class(goal), bound(goal))).collect()
     }
 }

@@ -126,8 +126,8 @@ impl<'a> Search<'_, '_, 'a> {
     fn run_cells(&mut self, grid: &Grid, helpers: &mut [Runner<'a>]) -> Result<Vec<Visit>, Halt> {
         let (first, job) = (self.position.next_cell, &mut *self.job);
         let last = grid.count().unwrap_or(u64::MAX).min(first + BATCH);
-        let (space, budget, compared, classes, sides) =
-            (job.space, job.budget, job.compared(), job.classes(), job.probes.len());
+        let (space, budget, classes, sides) = (job.space, job.budget, job.classes(), job.probes.len());
+        let keeps_logits = job.settings.require.same_class;
         let own = job.probes.iter_mut().enumerate().filter(|(_, probe)| probe.is_stepped()).collect();
         let borrowed = helpers.iter_mut().map(|runner| runner.iter_mut().map(|(side, probe)| (*side, probe)).collect());
         let runners: Vec<Vec<(usize, &mut Probe)>> = [own].into_iter().chain(borrowed).collect();
@@ -138,15 +138,15 @@ impl<'a> Search<'_, '_, 'a> {
                 budget.check_time()?;
                 let point: Point = grid.cell(number).map(|piece| piece.inside).collect();
                 let (mut cell, mut variant) =
-                    (Cell { offsets: vec![Interval::point(0.0); classes], classes: [None; 2] }, None);
+                    (Cell { offsets: vec![Interval::point(0.0); classes], logits: [None, None] }, None);
                 for (side, probe) in &mut runner {
                     probe.go_to(&space.indices, &point);
-                    let reading = probe.read(compared);
+                    let reading = probe.read();
                     cell.offsets
                         .iter_mut()
                         .zip(reading.ranges())
                         .for_each(|(offset, range)| *offset = *offset + range.times(SIGNS[*side]));
-                    cell.classes[*side] = reading.class;
+                    cell.logits[*side] = keeps_logits.then(|| reading.logits.clone());
                     variant = (*side + 1 == sides).then_some(reading);
                 }
                 Ok(Visit {
@@ -199,30 +199,26 @@ impl<'a> Search<'_, '_, 'a> {
         Ok(())
     }
 
-    /// The other model must give the integer model's class all over the cell.
-    fn check_class(&mut self, frame: &Arc<Frame>, visit: &Visit, planes: &mut HashMap<usize, Vec<Plane>>) {
+    /// Opens the class goals that the cell's logits and the other model's planes leave unproved.
+    fn check_class(&mut self, frame: &Arc<Frame>, visit: &Visit, planes: &mut HashMap<Goal, Plane>) {
         if !self.job.wants_agreement() {
             return;
         }
-        let mut classes = self
-            .job
-            .probes
-            .iter()
-            .zip(visit.cell.classes)
-            .filter(|(probe, _)| probe.is_stepped())
-            .map(|(_, class)| class);
-        let first = classes.next().unwrap_or(self.job.home_class());
-        match first.filter(|_| classes.all(|class| class == first)) {
-            Some(class) => {
-                let planes = planes
-                    .entry(class)
-                    .or_insert_with(|| self.root_planes(frame, &frame.margins(class).collect::<Vec<_>>()));
-                self.open_goals(frame, visit, frame.margins(class).zip(planes.iter()));
-            }
-            None => {
-                self.position.doubts_class = true;
-                self.job.replay(&self.job.space.snap(&visit.part, visit.point.iter().map(|&value| value.into())));
-            }
+        let logits = [0, 1].map(|side| visit.cell.logits[side].as_ref().unwrap_or(self.job.home_logits()[side]));
+        let bound = |goal: Goal| {
+            let plane = planes.entry(goal).or_insert_with(|| self.root_planes(frame, &[goal]).remove(0));
+            plane.top_on(&frame.skeleton.region, &visit.part)
+        };
+        let goals = self.class_goals(logits, Some(&visit.cell), bound);
+        if goals.is_empty() {
+            return;
+        }
+        if visit.cell.logits.iter().all(Option::is_some) {
+            // Both models are constant here, so one point tells all.
+            self.job.replay(&self.job.space.snap(&visit.part, visit.point.iter().map(|&value| value.into())));
+            self.position.doubts_class = true;
+        } else {
+            self.open(Node::new(goals, frame, &visit.part, Some(visit.cell.clone())));
         }
     }
 }

@@ -6,7 +6,7 @@ use rand_chacha::ChaCha8Rng;
 
 use super::{Outputs, Region};
 use crate::{
-    eval::{Trace, single_precision, softmax},
+    eval::{Trace, softmax},
     graph::{Builder, Graph, Node, NodeId, Op, Pairing, Quantizer},
 };
 
@@ -58,25 +58,19 @@ pub struct Explanation {
     pub layers: Vec<LayerGap>,
     /// None if the variant has no quantizers.
     pub limits: Option<Limits>,
-    /// How far `f32` arithmetic moves each model's outputs. None for an integer model.
-    pub single_rounding: [Option<f64>; 2],
 }
 
 impl Explanation {
     pub fn new(original: &Graph, variant: &Graph, input: &[f32], kind: Outputs) -> Result<Self> {
         let traces = [Trace::new(original, input), Trace::new(variant, input)];
-        let outputs = traces.each_ref().map(|trace| compared(trace.output(), kind));
+        let outputs = traces.each_ref().map(|trace| compared(trace.output(), kind.after(trace.graph())));
         let gap = |class: &usize| (outputs[0][*class] - outputs[1][*class]).abs();
         let class = (0..outputs[0].len()).max_by(|a, b| gap(a).total_cmp(&gap(b))).unwrap_or(0);
         let mut layers = hidden_gaps(&traces);
         let last = stages(variant).last().map_or(0, |stage| stage[0]);
         layers.push(LayerGap::between(["output", &variant.nodes()[last].name], &outputs[0], &outputs[1]));
-        let rounding = |graph, exact: &[f64]| -> Result<_> {
-            Ok(single_precision(graph, input)?.map(|single| largest_gap(&compared(&single, kind), exact)))
-        };
-        let single_rounding = [rounding(original, &outputs[0])?, rounding(variant, &outputs[1])?];
         let limits = variant.has_quantizers().then(|| Limits::new(variant, input, &outputs[0], kind)).transpose()?;
-        Ok(Self { class, outputs, layers, limits, single_rounding })
+        Ok(Self { class, outputs, layers, limits })
     }
 
     pub fn discrepancy(&self) -> f64 {
@@ -100,7 +94,7 @@ pub fn sample_outputs(model: &Graph, image: &[f32], region: &Region, kind: Outpu
         trace.update(region.axes.iter().map(|axis| {
             (axis.index, axis.snap(axis.range, axis.range.low + random.random::<f64>() * axis.range.width()))
         }));
-        compared(trace.output(), kind)
+        compared(trace.output(), kind.after(model))
     };
     (0..count).map(sample).collect()
 }
@@ -192,7 +186,7 @@ fn hidden_gaps(traces: &[Trace; 2]) -> Vec<LayerGap> {
 
 impl Limits {
     fn new(variant: &Graph, input: &[f32], target: &[f64], kind: Outputs) -> Result<Self> {
-        let remaining = |trace: &Trace| largest_gap(target, &compared(trace.output(), kind));
+        let remaining = |trace: &Trace| largest_gap(target, &compared(trace.output(), kind.after(variant)));
         let saturates =
             variant.nodes().iter().any(|node| matches!(&node.op, Op::IntConv(conv) if conv.pairing != Pairing::None));
         let unsaturated = saturates.then(|| altered(variant, stop_saturating)).transpose()?;

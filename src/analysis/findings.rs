@@ -2,14 +2,16 @@
 
 use std::sync::Arc;
 
-use crate::eval::top_class;
-use crate::numeric::Interval;
+use serde::{Deserialize, Serialize};
+
+use super::agreement::Logits;
+use crate::{eval::top_class, numeric::Interval};
 
 /// A value for each axis of the region.
 pub(super) type Point = Arc<[f32]>;
 
 /// One end of one class's range. Each is maximised, the lower one through its negation.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct End(pub usize);
 
 impl End {
@@ -41,20 +43,37 @@ pub(super) fn ranges_of(ends: &[f64]) -> Vec<Interval> {
 pub(super) struct Sample {
     pub point: Point,
     pub differences: Vec<f64>,
-    /// The class of each model, if the job asks for that.
-    pub classes: Option<[usize; 2]>,
+    /// Each model's logits, if the job asks about classes.
+    pub logits: Option<[Logits; 2]>,
 }
 
+/// The most numbers that the kept points of one job may hold together.
+const MOST_KEPT_NUMBERS: usize = 1 << 20;
+
 /// For each end, the best value so far and where it is attained.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Findings {
     pub values: Vec<f64>,
-    pub points: Vec<Point>,
+    /// Distinct points. The first is where the job started.
+    points: Vec<Point>,
+    /// For each end, its point. Where points are large, the smaller ends fall back on the first.
+    places: Vec<usize>,
 }
 
 impl Findings {
     pub fn new(start: &Point, classes: usize) -> Self {
-        Self { values: vec![f64::NEG_INFINITY; 2 * classes], points: vec![start.clone(); 2 * classes] }
+        Self { values: vec![f64::NEG_INFINITY; 2 * classes], points: vec![start.clone()], places: vec![0; 2 * classes] }
+    }
+
+    pub fn point(&self, end: End) -> &Point {
+        &self.points[self.places[end.0]]
+    }
+
+    /// Whether these could be the findings of the same job as `other`.
+    pub fn fits(&self, other: &Self) -> bool {
+        [self.values.len(), self.places.len()] == [other.values.len(); 2]
+            && self.places.iter().all(|&place| place < self.points.len())
+            && self.points.iter().all(|point| point.len() == other.points[0].len())
     }
 
     fn gains<'a>(values: &'a [f64], differences: &'a [f64]) -> impl Iterator<Item = (End, f64)> {
@@ -67,9 +86,31 @@ impl Findings {
     }
 
     pub fn offer(&mut self, point: &Point, differences: &[f64]) {
-        for (end, value) in Self::gains(&self.values, differences).collect::<Vec<_>>() {
-            (self.values[end.0], self.points[end.0]) = (value, point.clone());
+        let gains: Vec<_> = Self::gains(&self.values, differences).collect();
+        if gains.is_empty() {
+            return;
         }
+        for (end, value) in gains {
+            (self.values[end.0], self.places[end.0]) = (value, self.points.len());
+        }
+        self.points.push(point.clone());
+        let most_points = (MOST_KEPT_NUMBERS / point.len().max(1)).clamp(4, 4 * self.values.len());
+        if self.points.len() > most_points {
+            self.keep_points(most_points / 2);
+        }
+    }
+
+    /// Keeps the points of the largest ends, up to this many.
+    fn keep_points(&mut self, count: usize) {
+        let mut kept = vec![0];
+        for end in self.ranking() {
+            let place = &mut self.places[end.0];
+            if !kept.contains(place) && kept.len() <= count {
+                kept.push(*place);
+            }
+            *place = kept.iter().position(|kept| kept == place).unwrap_or(0);
+        }
+        self.points = kept.into_iter().map(|place| self.points[place].clone()).collect();
     }
 
     pub fn best(&self) -> End {

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Method, Outputs,
+    agreement::{ClassGoal, Logits},
     findings::{End, Point, Sample, ranges_of},
     job::Job,
     probe::SIGNS,
@@ -13,28 +14,23 @@ use super::{
 };
 use crate::{
     domain::{Budget, Drift, Effort, Form, Halt, Pass, Query, Skeleton, Slab, gains_from_doubling},
-    eval::top_class,
     numeric::{Interval, LANES, Lanes},
 };
 
 /// A quantity whose largest value a search bounds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) enum Goal {
     End(End),
-    /// How far one model's logit of `rival` is above that of `class`. It must stay below zero.
-    Margin {
-        side: usize,
-        rival: usize,
-        class: usize,
-    },
+    Class(ClassGoal),
 }
 
 impl Goal {
     /// What a cell's integer models add to the goal.
     pub fn offset(self, cell: Option<&Cell>) -> f64 {
         match (self, cell) {
+            (_, None) => 0.0,
             (Self::End(end), Some(cell)) => end.of(&cell.offsets),
-            _ => 0.0,
+            (Self::Class(goal), Some(cell)) => goal.bound(|side, class| Some(cell.logits[side].as_ref()?.range(class))),
         }
     }
 }
@@ -44,7 +40,8 @@ impl Goal {
 pub(super) struct Cell {
     /// Their part of each class's difference.
     pub offsets: Vec<Interval>,
-    pub classes: [Option<usize>; 2],
+    /// Theirs, if the job asks about classes.
+    pub logits: [Option<Logits>; 2],
 }
 
 /// The skeleton's outputs are each class's difference, then any logits that `same_class` needs.
@@ -81,7 +78,7 @@ impl Frame {
         takes_all: bool,
         shared: &mut Shared,
     ) -> Result<(Self, Option<Vec<Interval>>), Halt> {
-        let (space, classes, compared) = (job.space, job.classes(), job.compared());
+        let (space, classes) = (job.space, job.classes());
         // A region that cannot be tiled has only intervals to show, until its one frame is finished.
         let budget =
             Budget { haste: (!space.can_be_tiled()).then_some((job.started, job.settings.time)), ..job.budget };
@@ -112,12 +109,10 @@ impl Frame {
             logits[side] = Some(forms);
         }
         let mut outputs = logits.clone();
-        for (forms, name) in outputs
-            .iter_mut()
-            .zip(["original softmax", "variant softmax"])
-            .filter(|_| compared == Outputs::Probabilities)
-        {
-            *forms = forms.as_ref().map(|logits| skeleton.softmax(logits, name, effort, budget)).transpose()?;
+        for ((forms, name), probe) in outputs.iter_mut().zip(["original softmax", "variant softmax"]).zip(&job.probes) {
+            if let (Some(logits), Outputs::Probabilities) = (&forms, probe.compared) {
+                *forms = Some(skeleton.softmax(logits, name, effort, budget)?);
+            }
         }
         let difference = |class: usize| {
             let terms: Vec<_> =
@@ -147,28 +142,24 @@ impl Frame {
         slack(&self.skeleton.outputs[..self.classes])
     }
 
-    /// The goals that together show each model in the frame to give this class.
-    pub fn margins(&self, class: usize) -> impl Iterator<Item = Goal> + use<> {
-        let (logits, classes) = (self.logits, self.classes);
-        let sides = (0..2).filter(move |&side| logits[side].is_some());
-        sides.flat_map(move |side| {
-            (0..classes).filter(move |&rival| rival != class).map(move |rival| Goal::Margin { side, rival, class })
-        })
-    }
-
     /// The goal, less what a cell adds to it, is this form times this sign.
     pub fn objective(&self, goal: Goal) -> (Cow<'_, Form>, f64) {
         let outputs = &self.skeleton.outputs;
         match goal {
             Goal::End(end) => (Cow::Borrowed(&outputs[end.class()]), end.sign()),
-            Goal::Margin { side, rival, class } => {
-                let logits = &outputs[self.logits[side].expect("margins come from this frame")..];
-                (
-                    Cow::Owned(Form::combine(&[(1.0, &logits[rival]), (-1.0, &logits[class])], &self.skeleton.ranges)),
-                    1.0,
-                )
+            Goal::Class(goal) => {
+                let sides = goal.sides().filter_map(|side| Some((&outputs[self.logits[side]?..], goal.terms(side))));
+                let terms = sides
+                    .flat_map(|(logits, [added, subtracted])| [(1.0, &logits[added]), (-1.0, &logits[subtracted])]);
+                (Cow::Owned(Form::combine(&terms.collect::<Vec<_>>(), &self.skeleton.ranges)), 1.0)
             }
         }
+    }
+
+    /// A bound on a goal with each symbol free in its range, less what a cell adds to it.
+    pub fn affine_bound(&self, goal: Goal) -> f64 {
+        let (form, sign) = self.objective(goal);
+        form.range(&self.skeleton.ranges).times(sign).high
     }
 
     /// Evaluates points, each with its cell. Those outside the frame are left out.
@@ -185,14 +176,17 @@ impl Frame {
                 let difference = |class: usize| {
                     outputs[class][lane] + cell.as_ref().map_or(0.0, |cell| cell.offsets[class].middle())
                 };
-                let class = |side: usize| match self.logits[side] {
-                    Some(start) => Some(top_class(outputs[start..][..self.classes].iter().map(|lanes| lanes[lane]))),
-                    None => cell.as_ref()?.classes[side],
+                let logits = |side: usize| match self.logits[side] {
+                    Some(start) => {
+                        let values = outputs[start..][..self.classes].iter().map(|lanes| lanes[lane]).collect();
+                        Some(Logits { values, error: 0.0 })
+                    }
+                    None => cell.as_ref()?.logits[side].clone(),
                 };
                 Sample {
                     point: point.clone(),
                     differences: (0..self.classes).map(difference).collect(),
-                    classes: class(0).zip(class(1)).map(Into::into),
+                    logits: logits(0).zip(logits(1)).map(Into::into),
                 }
             }));
         }

@@ -30,7 +30,7 @@ impl PartialEq for ByBound {
 
 impl Eq for ByBound {}
 
-/// A queue for each end, and a last one for all margins. A node waits in that of its
+/// A queue for each end, and a last one for all class goals. A node waits in that of its
 /// first goal, and each queue gives its largest bound first.
 pub(super) struct Frontier {
     queues: Vec<BinaryHeap<ByBound>>,
@@ -47,7 +47,7 @@ impl Frontier {
     fn queue_of(&self, goal: Goal) -> usize {
         match goal {
             Goal::End(end) => end.0,
-            Goal::Margin { .. } => self.queues.len() - 1,
+            Goal::Class(_) => self.queues.len() - 1,
         }
     }
 

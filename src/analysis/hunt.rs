@@ -81,9 +81,10 @@ fn climb_from(job: &mut Job, frame: &Frame, starts: &[(Goal, Point)], share: f64
 
 /// Climbs the largest few ends on the models themselves, for when there is no skeleton.
 pub(super) fn ascend(job: &mut Job, ends: usize, steps: usize) -> Result<(), Halt> {
-    let (space, compared) = (job.space, job.compared());
+    let space = job.space;
     for end in job.findings.ranking().into_iter().take(if space.axes.is_empty() { 0 } else { ends }) {
-        let mut point: Point = job.findings.points[end.0].clone();
+        job.budget.check_time()?;
+        let mut point: Point = job.findings.point(end).clone();
         let mut position: Vec<f64> = point.iter().map(|&value| value.into()).collect();
         job.replay(&point);
         let mut strides = vec![Stride { share: 0.5, last_slope: 0.0 }; position.len()];
@@ -92,8 +93,7 @@ pub(super) fn ascend(job: &mut Job, ends: usize, steps: usize) -> Result<(), Hal
             if job.has_failed_early() {
                 return Ok(());
             }
-            let slopes: Vec<_> =
-                job.probes.par_iter().map(|probe| probe.slopes(compared, end.class(), &space.indices)).collect();
+            let slopes: Vec<_> = job.probes.par_iter().map(|probe| probe.slopes(end.class(), &space.indices)).collect();
             for (axis, value) in position.iter_mut().enumerate() {
                 let slope: f64 = slopes.iter().zip(SIGNS).map(|(slopes, sign)| sign * slopes[axis]).sum();
                 *value = strides[axis].step(*value, end.sign() * slope, space.whole[axis]);

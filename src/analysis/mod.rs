@@ -2,6 +2,8 @@
 //!
 //! Everything here is synchronous, and knows no files or terminals.
 
+mod agreement;
+mod allowance;
 mod anneal;
 mod bounding;
 mod branch;

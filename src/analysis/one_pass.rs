@@ -1,7 +1,8 @@
 //! The methods that bound a region once: the inclusion methods, and the mixed-integer program.
 
 use super::{
-    Agreement, Method, Obstacle, Outcome, Outputs,
+    Method, Obstacle, Outcome, Outputs,
+    agreement::ClassGoal,
     findings::ranges_of,
     frame::{Frame, Goal, Shared},
     hunt,
@@ -18,15 +19,15 @@ use crate::{
 /// What one pass proves.
 pub(super) struct Bounds {
     pub differences: Vec<Interval>,
-    /// Whether every model gives the class that it gives nearest the image.
+    /// Whether `same_class` is proved.
     keeps_class: bool,
 }
 
 pub(super) fn run(job: &mut Job, shared: &mut Shared) -> Outcome {
     job.obstacle = Some(Obstacle::OnePass);
     let bounds = bound(job, shared);
-    if bounds.as_ref().is_ok_and(|bounds| bounds.keeps_class) && job.wants_agreement() {
-        job.agreement = Agreement::Proved;
+    if bounds.as_ref().is_ok_and(|bounds| bounds.keeps_class) {
+        job.prove_agreement();
     }
     let halt = bounds.as_ref().err().copied().or(hunt::ascend(job, 2, 4).err());
     let proved = bounds.map_or_else(
@@ -43,17 +44,19 @@ pub(super) fn bound(job: &mut Job, shared: &mut Shared) -> Result<Bounds, Halt> 
         Method::Symbolic | Method::Affine | Method::AffineInterval => by_forms(job, shared),
         Method::Interval | Method::Auto | Method::Star => {
             let keeps_class =
-                job.wants_agreement() && (0..job.probes.len()).all(|side| leads(job, &job.coarse_logits(side)));
+                job.wants_agreement() && keeps_class_within(job, &[0, 1].map(|side| job.coarse_logits(side)));
             Ok(Bounds { differences: ranges_of(&job.coarse_ends(|_| true)), keeps_class })
         }
     }
 }
 
-/// Whether logits in these ranges always give the class at the image.
-fn leads(job: &Job, logits: &[Interval]) -> bool {
-    job.home_class().is_some_and(|class| {
-        logits.iter().enumerate().all(|(rival, range)| rival == class || range.high < logits[class].low)
-    })
+/// Whether `bound` proves the class goals that suit the image.
+fn keeps_class(job: &Job, bound: impl Fn(ClassGoal) -> f64) -> bool {
+    job.wants_agreement() && job.rule.goals(job.home_logits()).into_iter().all(|goal| job.rule.is_proved(goal, &bound))
+}
+
+fn keeps_class_within(job: &Job, logits: &[Vec<Interval>]) -> bool {
+    keeps_class(job, |goal| goal.bound(|side, class| Some(logits[side][class])))
 }
 
 /// Bounds every goal of a frame with `top`.
@@ -63,8 +66,7 @@ fn bound_goals(job: &mut Job, frame: &Frame, top: impl Fn(&Form, f64) -> f64) ->
         let (form, sign) = frame.objective(goal);
         top(&form, sign)
     };
-    let keeps_class = job.wants_agreement()
-        && job.home_class().is_some_and(|class| frame.margins(class).all(|goal| bound(goal) < 0.0));
+    let keeps_class = keeps_class(job, |goal| bound(Goal::Class(goal)));
     Bounds { differences: ranges_of(&job.ends().map(|end| bound(Goal::End(end))).collect::<Vec<_>>()), keeps_class }
 }
 
@@ -83,9 +85,10 @@ fn by_separated(job: &mut Job) -> Result<Bounds, Halt> {
     let between =
         |[lower, upper]: &[Form; 2]| Interval::new(lower.range(&frame.ranges).low, upper.range(&frame.ranges).high);
     let mut ranges: Vec<Vec<_>> = bands.iter().map(|band| band.iter().map(between).collect()).collect();
-    let keeps_class = ranges.iter().all(|logits| leads(job, logits));
-    if job.compared() == Outputs::Probabilities {
-        ranges.iter_mut().for_each(|ranges| *ranges = interval::softmax(ranges));
+    let keeps_class = keeps_class_within(job, &ranges);
+    for (ranges, _) in ranges.iter_mut().zip(&job.probes).filter(|(_, probe)| probe.compared == Outputs::Probabilities)
+    {
+        *ranges = interval::softmax(ranges);
     }
     let difference = |class: usize| match job.compared() {
         Outputs::Probabilities => {

@@ -1,9 +1,9 @@
 //! The real models, run on chosen points of a region.
 
-use super::Outputs;
+use super::{Outputs, agreement::Logits};
 use crate::{
     domain::{Budget, Drift, Effort, Pass, Skeleton, gains_from_doubling},
-    eval::{Summation, Trace, gradient, softmax, top_class},
+    eval::{Summation, Trace, bit_true_nodes, gradient, softmax},
     graph::{Graph, Quantizer},
     numeric::{
         Interval,
@@ -20,6 +20,8 @@ pub(super) struct Probe<'a> {
     pub trace: Trace<'a>,
     /// If the model is constant on the cells of its input quantizers: those.
     pub quantizers: Option<Vec<Quantizer>>,
+    /// What is applied to the model's own outputs.
+    pub compared: Outputs,
     /// Whether the trace is too coarse for the tolerance, so that readings need twice the precision.
     is_doubled: bool,
     image: &'a [f32],
@@ -29,23 +31,21 @@ pub(super) struct Probe<'a> {
 /// A model's answer at one point.
 #[derive(Clone, Debug)]
 pub(super) struct Reading {
+    /// What the job compares.
     pub outputs: Vec<f64>,
     /// Bounds the error of each output.
     pub error: f64,
-    /// None if rounding leaves it in doubt.
-    pub class: Option<usize>,
+    pub logits: Logits,
 }
 
 impl Reading {
-    fn new(mut outputs: Vec<f64>, mut error: f64, compared: Outputs) -> Self {
-        let (class, range) =
-            (top_class(outputs.iter().copied()), |class: usize| Interval::point(outputs[class]).widen(error));
-        let is_sure =
-            error == 0.0 || (0..outputs.len()).all(|other| other == class || range(other).high < range(class).low);
+    /// The error of `logits` must also bound their Euclidean distance from the true ones.
+    fn new(logits: Logits, compared: Outputs) -> Self {
+        let (mut outputs, mut error) = (logits.values.clone(), logits.error);
         if compared == Outputs::Probabilities {
             error = inflate(0.5 * error + softmax(&mut outputs));
         }
-        Self { outputs, error, class: is_sure.then_some(class) }
+        Self { outputs, error, logits }
     }
 
     pub fn ranges(&self) -> impl Iterator<Item = Interval> {
@@ -55,16 +55,17 @@ impl Reading {
 
 impl<'a> Probe<'a> {
     /// Raises the precision if the plain one would use up much of the tolerance.
-    pub fn new(graph: &'a Graph, image: &'a [f32], tolerance: f64) -> Self {
+    pub fn new(graph: &'a Graph, image: &'a [f32], compared: Outputs, tolerance: f64) -> Self {
         let mut trace = Trace::new(graph, image);
         let is_coarse = |trace: &Trace| trace.error(graph.output()) > tolerance / 5.0;
         if is_coarse(&trace) {
-            trace = Trace::with_precision(graph, image, Summation::Compensated);
+            trace = Trace::with_summation(graph, image, Summation::Compensated);
         }
         Self {
             is_doubled: is_coarse(&trace) && gains_from_doubling(graph),
             trace,
             quantizers: graph.input_quantizers(),
+            compared: compared.after(graph),
             image,
             moved: Vec::new(),
         }
@@ -74,28 +75,33 @@ impl<'a> Probe<'a> {
         self.trace.graph()
     }
 
+    pub fn is_bit_true(&self) -> bool {
+        bit_true_nodes(self.graph())[self.graph().output()]
+    }
+
     pub fn is_stepped(&self) -> bool {
         self.quantizers.is_some()
     }
 
     /// Moves to the image with these values at these indices.
     pub fn go_to(&mut self, indices: &[usize], values: &[f32]) {
-        let back = self.moved.iter().filter(|_| self.moved != indices).map(|&index| (index, self.image[index]));
+        let moved = if self.moved == indices { Vec::new() } else { std::mem::replace(&mut self.moved, indices.into()) };
+        let back = moved.into_iter().map(|index| (index, self.image[index]));
         self.trace.update(back.chain(indices.iter().copied().zip(values.iter().copied())));
-        indices.clone_into(&mut self.moved);
     }
 
-    pub fn read(&self, compared: Outputs) -> Reading {
-        self.is_doubled.then(|| self.read_doubled(compared)).flatten().unwrap_or_else(|| self.glance(compared))
+    pub fn read(&self) -> Reading {
+        self.is_doubled.then(|| self.read_doubled()).flatten().unwrap_or_else(|| self.glance())
     }
 
     /// Reads the trace as it is, however large its bound on the error.
-    pub fn glance(&self, compared: Outputs) -> Reading {
-        Reading::new(self.trace.output().into(), self.trace.error(self.graph().output()), compared)
+    pub fn glance(&self) -> Reading {
+        let logits = Logits { values: self.trace.output().into(), error: self.trace.error(self.graph().output()) };
+        Reading::new(logits, self.compared)
     }
 
     /// A pass with no free input evaluates the model.
-    fn read_doubled(&self, compared: Outputs) -> Option<Reading> {
+    fn read_doubled(&self) -> Option<Reading> {
         let (mut skeleton, budget) = (Skeleton::new(Vec::new(), Vec::new()), Budget::UNLIMITED);
         let pass = Pass {
             trace: &self.trace,
@@ -106,18 +112,18 @@ impl<'a> Probe<'a> {
             is_doubled: true,
             budget,
         };
-        let ranges: Vec<_> = pass.run(&mut skeleton).ok()?.iter().map(|form| form.range(&skeleton.ranges)).collect();
-        // A softmax counts on the error's Euclidean length.
-        let error = length(&ranges.iter().map(|range| range.radius()).collect::<Vec<_>>());
-        (error < self.trace.error(self.graph().output()))
-            .then(|| Reading::new(ranges.iter().map(|range| range.middle()).collect(), error, compared))
+        let forms = pass.run(&mut skeleton).ok()?;
+        let error = length(&forms.iter().map(|form| form.slop).collect::<Vec<_>>());
+        let values = forms.iter().map(|form| form.coefficients[0]).collect();
+        (skeleton.units.is_empty() && error < self.trace.error(self.graph().output()))
+            .then(|| Reading::new(Logits { values, error }, self.compared))
     }
 
     /// The slope of one compared output along each of these inputs.
-    pub fn slopes(&self, compared: Outputs, class: usize, indices: &[usize]) -> Vec<f64> {
+    pub fn slopes(&self, class: usize, indices: &[usize]) -> Vec<f64> {
         let mut seed: Vec<_> = (0..self.graph().output_count()).map(|other| f64::from(other == class)).collect();
-        if compared == Outputs::Probabilities {
-            let probabilities = self.glance(compared).outputs;
+        if self.compared == Outputs::Probabilities {
+            let probabilities = self.glance().outputs;
             seed.iter_mut()
                 .zip(&probabilities)
                 .for_each(|(weight, other)| *weight = probabilities[class] * (*weight - other));

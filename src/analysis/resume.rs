@@ -11,7 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Agreement, Checkpoint, Outcome, Requirement, Stop,
-    findings::Point,
+    agreement::ClassRule,
+    findings::Findings,
     frame::{Cell, Frame, Goal},
     ledger::{Ledger, Origin},
     node::{Node, Open, Plan},
@@ -45,7 +46,9 @@ struct Saved {
     position: Position,
     nodes: Vec<SavedNode>,
     ledger: Ledger,
-    points: Vec<Point>,
+    findings: Findings,
+    rule: ClassRule,
+    lacks_room: bool,
     agreement: Agreement,
 }
 
@@ -107,7 +110,9 @@ impl Search<'_, '_, '_> {
             position: self.position.clone(),
             nodes,
             ledger: job.ledger.clone(),
-            points: job.findings.points.clone(),
+            findings: job.findings.clone(),
+            rule: job.rule,
+            lacks_room: job.lacks_room,
             agreement: job.agreement.clone(),
         };
         if let Ok(bytes) = postcard::to_stdvec(&saved) {
@@ -122,12 +127,10 @@ impl Search<'_, '_, '_> {
     pub fn restore(&mut self, checkpoint: &Checkpoint) {
         let settings = self.job.settings;
         let Ok(saved) = postcard::from_bytes::<Saved>(&checkpoint.0) else { return };
-        let fits_job = saved.points.len() == 2 * self.job.classes()
-            && saved.points.iter().all(|point| point.len() == self.job.space.axes.len());
-        if !fits_job {
+        if !saved.findings.fits(&self.job.findings) {
             return;
         }
-        saved.points.iter().for_each(|point| self.job.recall(point));
+        self.job.findings = saved.findings;
         if self.job.agreement == Agreement::Unknown {
             self.job.agreement = saved.agreement;
         }
@@ -136,6 +139,7 @@ impl Search<'_, '_, '_> {
             Stop::Verdict => saved.require.max_discrepancy == settings.require.max_discrepancy,
         };
         if asks_as_much && saved.stop == settings.stop && saved.require.same_class == settings.require.same_class {
+            (self.job.rule, self.job.lacks_room) = (saved.rule, saved.lacks_room);
             (self.position, self.waiting, self.job.ledger) = (saved.position, saved.nodes, saved.ledger);
         }
     }

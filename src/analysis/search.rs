@@ -6,7 +6,7 @@ use std::{sync::Arc, time::Instant};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Agreement, Checkpoint, Method, Obstacle, Outcome,
+    Checkpoint, Method, Obstacle, Outcome,
     findings::End,
     frame::{Frame, Goal, Shared},
     frontier::Frontier,
@@ -121,8 +121,8 @@ impl Search<'_, '_, '_> {
         if given_up.is_err() {
             hunt::ascend(self.job, usize::MAX, 8)?;
         }
-        if self.job.wants_agreement() && !self.position.doubts_class {
-            self.job.agreement = Agreement::Proved;
+        if !self.position.doubts_class {
+            self.job.prove_agreement();
         }
         given_up
     }
@@ -208,13 +208,15 @@ impl Search<'_, '_, '_> {
         let part: Arc<[Interval]> = frame.skeleton.region[..].into();
         let ranges: Vec<_> = frame.skeleton.outputs.iter().map(|form| form.range(&frame.skeleton.ranges)).collect();
         self.position.unseen = Some(self.job.ends().map(|end| end.of(&ranges)).collect());
-        let mut goals: Vec<_> = self.job.ends().map(Goal::End).collect();
+        let mut open: Vec<_> = self.job.ends().map(|end| Open::new(Goal::End(end), end.of(&ranges))).collect();
         if self.job.wants_agreement() {
-            match self.job.home_class() {
-                Some(class) => goals.extend(frame.margins(class)),
-                None => self.position.doubts_class = true,
+            let class_goals = self.class_goals(self.job.home_logits(), None, |goal| frame.affine_bound(goal));
+            match self.job.rule.holds_at(self.job.home_logits()) {
+                true => open.extend(class_goals),
+                false => self.position.doubts_class = true,
             }
         }
+        let goals: Vec<_> = open.iter().map(|open| open.goal).collect();
         if !splits_exactly || part.len() > 1 {
             hunt::climb(self.job, frame, &goals)?;
         }
@@ -225,10 +227,9 @@ impl Search<'_, '_, '_> {
                 );
             }
             self.split_exactly(frame, &part, None)?;
-            goals.retain(|goal| matches!(goal, Goal::Margin { .. }));
+            open.retain(|open| matches!(open.goal, Goal::Class(_)));
         }
-        let bound = |goal: Goal| if let Goal::End(end) = goal { end.of(&ranges) } else { f64::INFINITY };
-        self.open(Node::new(goals.into_iter().map(|goal| Open::new(goal, bound(goal))).collect(), frame, &part, None));
+        self.open(Node::new(open, frame, &part, None));
         Ok(())
     }
 

@@ -77,6 +77,13 @@ pub enum Outputs {
     Probabilities,
 }
 
+impl Outputs {
+    /// What is left to apply to a model's own outputs.
+    pub fn after(self, model: &Graph) -> Self {
+        if model.gives_probabilities() { Self::Logits } else { self }
+    }
+}
+
 /// When a job is done.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema, ValueEnum)]
 #[serde(rename_all = "kebab-case")]

@@ -1,7 +1,10 @@
 //! A region's free inputs, as the search cuts them and picks points from them.
 
 use super::{Axis, Region, findings::Point};
-use crate::numeric::Interval;
+use crate::numeric::{Interval, rounding::sum_by};
+
+/// A region is wide if it reaches this share of the image's Euclidean length from the image.
+const WIDE_SHARE: f64 = 0.01;
 
 pub(super) struct Space {
     pub axes: Vec<Axis>,
@@ -9,6 +12,8 @@ pub(super) struct Space {
     pub whole: Vec<Interval>,
     /// The image's value on each axis.
     pub centre: Vec<f64>,
+    /// Whether it reaches inputs on which rounding may differ much from that on the image.
+    pub is_wide: bool,
 }
 
 impl Space {
@@ -21,12 +26,22 @@ impl Space {
                 ..axis.clone()
             })
             .collect();
+        let reach = |axis: &Axis| (axis.range - Interval::point(image[axis.index].into())).magnitude().powi(2);
+        let length = sum_by(image, |value| f64::from(value).powi(2));
         Self {
+            is_wide: axes.iter().map(reach).sum::<f64>() > WIDE_SHARE.powi(2) * length,
             indices: axes.iter().map(|axis| axis.index).collect(),
             whole: axes.iter().map(|axis| axis.shrink(axis.range)).collect(),
             centre: axes.iter().map(|axis| image[axis.index].into()).collect(),
             axes,
         }
+    }
+
+    /// The network's whole input at a point.
+    pub fn input_at(&self, image: &[f32], point: &[f32]) -> Vec<f32> {
+        let mut input = image.to_vec();
+        self.indices.iter().zip(point).for_each(|(&index, &value)| input[index] = value);
+        input
     }
 
     /// The point of the region nearest to `target`, within `part` where that holds one.

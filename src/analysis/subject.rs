@@ -5,7 +5,8 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 
 use super::{
-    Agreement, Checkpoint, Method, Monitor, Outcome, Region, Settings, Unwatched,
+    Agreement, Checkpoint, Method, Monitor, Outcome, Region, Requirement, Settings, Unwatched,
+    allowance::Allowance,
     frame::Shared,
     job::{Job, Setting},
     one_pass,
@@ -15,6 +16,7 @@ use super::{
 };
 use crate::{
     domain::{Budget, interval},
+    eval::Tipping,
     graph::Graph,
     numeric::Interval,
 };
@@ -24,11 +26,26 @@ use crate::{
 pub struct Subject<'a> {
     original: &'a Graph,
     image: &'a [f32],
-    /// Each model that has run on the image, with its reading there.
-    probes: Vec<(Probe<'a>, Reading)>,
+    /// Each model that has run on the image.
+    probes: Vec<(Probe<'a>, OnImage)>,
     shared: Shared,
     /// The settings that the kept work depends on.
     made_for: Option<(f64, super::Outputs)>,
+}
+
+/// What a model does on the image itself.
+struct OnImage {
+    reading: Reading,
+    /// The last one measured, and how.
+    allowance: Option<(Tipping, Allowance)>,
+}
+
+impl OnImage {
+    fn allowance(&mut self, model: &Graph, image: &[f32], tipping: Tipping) -> Allowance {
+        self.allowance.take_if(|(known, _)| *known != tipping);
+        let measure = || (tipping, Allowance::measure(model, image, &self.reading.logits.values, tipping));
+        self.allowance.get_or_insert_with(measure).1
+    }
 }
 
 impl<'a> Subject<'a> {
@@ -48,10 +65,20 @@ impl<'a> Subject<'a> {
     ) -> Result<Outcome> {
         let (outputs, others) = (self.original.output_count(), variant.output_count());
         ensure!(outputs == others, "the original has {outputs} outputs and the variant {others}");
-        let is_same = self.original == variant;
+        let Requirement { same_class, margin, .. } = settings.require;
+        ensure!(
+            !(same_class && margin > 0.0 && self.original.gives_probabilities()),
+            "a `margin` is in logits, but the original ends in a quantized softmax: compare its logits instead"
+        );
+        let precisions = |model: &'a Graph| model.nodes().iter().map(|node| node.precision);
+        let runs_alike = precisions(self.original).eq(precisions(variant));
+        // In different precisions the same layers can still give different classes.
+        let is_same = self.original == variant && (runs_alike || !same_class);
         self.work(&[self.original, variant], region, settings, monitor, |job, shared| match settings.method {
             _ if is_same => {
-                job.agreement = Agreement::Proved;
+                if runs_alike {
+                    job.agreement = Agreement::Proved;
+                }
                 job.outcome(&vec![0.0; 2 * outputs], None)
             }
             Method::Auto | Method::Star => search::run(job, shared, resume),
@@ -76,12 +103,13 @@ impl<'a> Subject<'a> {
             |&model: &&'a Graph| match self.probes.iter().position(|(probe, _)| std::ptr::eq(probe.graph(), model)) {
                 Some(index) => self.probes.remove(index),
                 None => {
-                    let probe = Probe::new(model, image, settings.tolerance);
-                    let reading = probe.read(compared);
-                    (probe, reading)
+                    let probe = Probe::new(model, image, compared, settings.tolerance);
+                    let reading = probe.read();
+                    (probe, OnImage { reading, allowance: None })
                 }
             };
-        let (probes, readings): (Vec<_>, Vec<_>) = models.iter().map(take).unzip();
+        let (probes, mut on_image): (Vec<_>, Vec<_>) = models.iter().map(take).unzip();
+        let readings: Vec<_> = on_image.iter().map(|on_image| on_image.reading.clone()).collect();
         ensure!(
             readings.iter().flat_map(|reading| &reading.outputs).all(|output| output.is_finite()),
             "a model's output on this image overflows"
@@ -89,10 +117,19 @@ impl<'a> Subject<'a> {
         let is_over = || monitor.should_stop() || started.elapsed() >= settings.time;
         let budget = Budget { is_over: &is_over, memory: settings.memory, haste: None };
         let space = Space::new(region, image);
-        let mut job =
-            Job::new(Setting { settings, monitor, budget, started, image, space: &space }, probes, readings.clone());
+        let tipping = if space.axes.is_empty() { Tipping::InDoubt } else { Tipping::AlsoNearest };
+        let allowances = match models.len() {
+            2 => [0, 1].map(|side| on_image[side].allowance(models[side], image, tipping)),
+            _ => Default::default(),
+        };
+        let mut job = Job::new(
+            Setting { settings, monitor, budget, started, image, space: &space },
+            probes,
+            readings,
+            allowances,
+        );
         let result = work(&mut job, &mut self.shared);
-        self.probes.extend(job.probes.into_iter().zip(readings));
+        self.probes.extend(job.probes.into_iter().zip(on_image));
         // A campaign with very many variants must not keep a trace of each.
         self.probes.drain(..self.probes.len().saturating_sub(8));
         Ok(result)

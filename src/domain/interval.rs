@@ -3,7 +3,7 @@
 use super::{Budget, Halt};
 use crate::{
     eval::{SAFE_CODE, hot_pairs},
-    graph::{Filter, Graph, IntConv, Node, Op, Pairing, Scale, Shape},
+    graph::{Filter, Graph, IntConv, Node, NodeId, Op, Pairing, Scale, Shape},
     numeric::{
         Interval,
         rounding::{gamma, inflate},
@@ -13,15 +13,28 @@ use crate::{
 
 /// Ranges that hold the outputs, for inputs within these ranges in channel, row, column order.
 pub fn bound(graph: &Graph, input: &[Interval], budget: Budget) -> Result<Vec<Interval>, Halt> {
-    let shape = graph.input_shape();
-    let mut layers = vec![vec![Interval::ALL; input.len()]];
-    input.iter().enumerate().for_each(|(planar, &range)| layers[0][shape.stored_index(planar)] = range);
-    for node in &graph.nodes()[1..] {
+    Ok(bound_until(graph, input, budget, |_, _| false)?.1)
+}
+
+/// The first node whose ranges meet a condition, or else the output, with its ranges.
+pub fn bound_until(
+    graph: &Graph,
+    input: &[Interval],
+    budget: Budget,
+    is_sought: impl Fn(&Node, &[Interval]) -> bool,
+) -> Result<(NodeId, Vec<Interval>), Halt> {
+    let (mut layers, last_readers) = (vec![graph.input_shape().stored(input.iter().copied())], graph.last_readers());
+    for (id, node) in graph.nodes().iter().enumerate().skip(1) {
         budget.check_time()?;
         let inputs = [&layers[node.inputs[0]][..], &layers[node.inputs[node.inputs.len() - 1]]];
-        layers.push(apply(node, graph.shape_before(node), inputs));
+        let ranges = apply(node, graph.shape_before(node), inputs);
+        if is_sought(node, &ranges) {
+            return Ok((id, ranges));
+        }
+        node.inputs.iter().filter(|&&input| last_readers[input] == id).for_each(|&input| layers[input] = Vec::new());
+        layers.push(ranges);
     }
-    Ok(layers.pop().unwrap_or_default())
+    Ok((graph.output(), layers.pop().unwrap_or_default()))
 }
 
 /// One node's ranges. An operator of one input ignores the second.

@@ -77,8 +77,7 @@ impl<'a> Pass<'a> {
     pub fn run(&self, skeleton: &mut Skeleton) -> Result<Vec<Form>, Halt> {
         let graph = self.trace.graph();
         let nodes = graph.nodes();
-        let mut last_reader = vec![0; nodes.len()];
-        nodes.iter().enumerate().for_each(|(id, node)| node.inputs.iter().for_each(|&input| last_reader[input] = id));
+        let last_reader = graph.last_readers();
         let pairs_units = self.effort.steps.is_some() && !skeleton.units.is_empty() && skeleton.inputs() > 1;
         let mut walk = Walk { pass: self, matcher: pairs_units.then(|| Matcher::new(skeleton)), skeleton, held: 0 };
         let mut layers = vec![Layer::default()];

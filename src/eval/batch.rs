@@ -1,20 +1,12 @@
 //! Runs a graph on a batch of inputs with candle's operators, as a framework would. Nothing here
 //! bounds its rounding error, so no proof rests on it.
 
-use anyhow::Result;
 use candle_core::{DType, Device, Tensor};
 
 use crate::graph::{Activation, Conv, Graph, Node, Op, Scale, Shape, Window};
 
 /// About how many numbers a device holds for one batch.
 const BATCH_NUMBERS: usize = 1 << 27;
-
-/// The outputs in `f32` arithmetic on an input in channel, row, column order, to measure the
-/// rounding that proofs leave out. An integer model has none: its rounding is part of its definition.
-pub fn single_precision(graph: &Graph, input: &[f32]) -> Result<Option<Vec<f64>>> {
-    let inputs = Tensor::from_slice(input, (1, input.len()), &Device::Cpu)?;
-    Ok(run(graph, &inputs)?.and_then(|mut outputs| outputs.pop()))
-}
 
 /// The outputs in `f64` for `count` inputs, from the model's device. Gives nothing if it has none,
 /// if the work is small, or if the model has quantizers, whose codes must be exact.
@@ -53,7 +45,9 @@ fn run(graph: &Graph, inputs: &Tensor) -> candle_core::Result<Option<Vec<Vec<f64
     for node in &graph.nodes()[1..] {
         let (x, before) = (&tensors[node.inputs[0]], graph.shape_before(node));
         let tensor = match &node.op {
-            Op::Input | Op::IntConv(_) | Op::IntPool(_) | Op::Table(_) => return Ok(None),
+            Op::Input | Op::Quantize(_) | Op::Dequantize(_) | Op::IntConv(_) | Op::IntPool(_) | Op::Table(_) => {
+                return Ok(None);
+            }
             Op::Conv(conv) => convolve(conv, node, &patches(x, conv.filter.window, before, node, 0.0)?)?,
             Op::Scale(scale) => rescale(x, scale)?,
             Op::Activation(activation) => activate(x, *activation)?,
@@ -72,8 +66,6 @@ fn run(graph: &Graph, inputs: &Tensor) -> candle_core::Result<Option<Vec<Vec<f64
                 let powers = x.broadcast_sub(&x.max_keepdim(2)?)?.exp()?;
                 powers.broadcast_div(&powers.sum_keepdim(2)?)?
             }
-            Op::Quantize(quantizer) => map(x, |value| quantizer.code(value) as f32)?,
-            Op::Dequantize(quantizer) => map(x, |code| quantizer.value(code as i32))?,
         };
         tensors.push(tensor);
     }
@@ -132,15 +124,13 @@ fn activate(x: &Tensor, activation: Activation) -> candle_core::Result<Tensor> {
     }
 }
 
-fn map(x: &Tensor, function: impl Fn(f32) -> f32) -> candle_core::Result<Tensor> {
-    Tensor::from_iter(x.flatten_all()?.to_vec1::<f32>()?.into_iter().map(function), x.device())?.reshape(x.shape())
-}
-
 #[cfg(test)]
 mod tests {
+    use anyhow::Result;
+
     use super::*;
     use crate::{
-        eval::Trace,
+        eval::{Tipping, Trace, run_as_shipped},
         graph::{Builder, Filter},
         numeric::device,
     };
@@ -184,7 +174,7 @@ mod tests {
     #[test]
     fn every_float_operator_stays_within_single_rounding_of_the_trace() -> Result<()> {
         let (graph, input) = (every_float_operator()?, waves(84, 0.37));
-        let error = distance_to_trace(&graph, &input, &single_precision(&graph, &input)?.unwrap());
+        let error = distance_to_trace(&graph, &input, &run_as_shipped(&graph, &input, 0, Tipping::InDoubt).outputs);
         assert!(0.0 < error && error < 1e-6, "{error}");
         Ok(())
     }

@@ -1,6 +1,5 @@
 //! The real convolution, on chosen output pixels.
 
-use super::Summation;
 use crate::{
     graph::{Conv, Filter, Shape, add_compensated},
     numeric::{
@@ -8,6 +7,15 @@ use crate::{
         vectorised,
     },
 };
+
+/// How convolutions are summed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Summation {
+    #[default]
+    Plain,
+    /// As if in twice the precision: several times slower, and a hundred times more accurate.
+    Compensated,
+}
 
 /// How many pixels share a product, which then skips only the channels that are zero in all of them.
 fn group_size(filter: &Filter<f32>) -> usize {
@@ -86,12 +94,17 @@ vectorised!(
 pub(super) struct Convolution<'a> {
     pub conv: &'a Conv,
     pub window_norm: f64,
-    pub precision: Summation,
+    pub summation: Summation,
     pub input: &'a [f64],
     pub shapes: [Shape; 2],
 }
 
-impl Convolution<'_> {
+impl<'a> Convolution<'a> {
+    /// For a caller that has no use for the bound on the error.
+    pub fn plain(conv: &'a Conv, input: &'a [f64], shapes: [Shape; 2]) -> Self {
+        Self { conv, window_norm: 0.0, summation: Summation::Plain, input, shapes }
+    }
+
     /// Writes the channels of each of `pixels` in turn into `out`, which holds zeros, and the
     /// square of a bound on each pixel's rounding error into its place in `noise`.
     pub fn compute(&self, pixels: &[usize], out: &mut [f64], noise: &mut [f64]) {
@@ -107,13 +120,13 @@ impl Convolution<'_> {
                 work[tap].1.push(source);
                 (depth, squares) = (depth.max(count), squares + square);
             }
-            let relative = match self.precision {
+            let relative = match self.summation {
                 Summation::Plain => self.conv.relative_error(depth),
                 Summation::Compensated => gamma(2 * depth * filter.window.taps()).powi(2),
             };
             noise[pixel] = relative * self.window_norm * squares.sqrt();
         }
-        let (group, mut lost) = match self.precision {
+        let (group, mut lost) = match self.summation {
             Summation::Plain => (group_size(filter), Vec::new()),
             Summation::Compensated => (1, vec![0.0; out.len()]),
         };
@@ -123,7 +136,7 @@ impl Convolution<'_> {
             for (slots, sources) in slots.chunks(group).zip(sources.chunks(group)) {
                 nonzero.gather(sources, &mut channels, &mut values);
                 let first = slots[0] as usize * filter.outputs;
-                match self.precision {
+                match self.summation {
                     Summation::Plain => filter.add_product(tap, &channels, &values, slots, out),
                     Summation::Compensated => {
                         add_compensated(filter, tap, &channels, &values, &mut out[first..], &mut lost[first..])
@@ -135,7 +148,7 @@ impl Convolution<'_> {
         let shift_noise = 2.0 * UNIT * length(&scale.shift) + scale.shift_error * (filter.outputs as f64).sqrt();
         for (&pixel, out) in pixels.iter().zip(out.chunks_mut(filter.outputs)) {
             out.iter_mut().zip(&scale.factor).for_each(|(out, factor)| *out *= factor);
-            if self.precision == Summation::Compensated {
+            if self.summation == Summation::Compensated {
                 noise[pixel] += (gamma(3) + scale.factor_error) * length(out);
             }
             noise[pixel] = (noise[pixel] + shift_noise).powi(2);

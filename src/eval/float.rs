@@ -1,6 +1,6 @@
 //! Every operator but the convolutions, on chosen output pixels.
 
-use super::trace::Layer;
+use super::layer::Layer;
 use crate::{
     graph::{Activation, Graph, Node, Op, Shape, Window},
     numeric::{

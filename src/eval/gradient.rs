@@ -2,17 +2,22 @@
 
 use super::Trace;
 use crate::{
-    graph::{Activation, Filter, Node, Op, Shape},
+    graph::{Activation, Filter, Node, NodeId, Op, Shape},
     numeric::vectorised,
 };
 
 /// The gradient of `seed · output` with respect to the input, in channel, row, column order.
 /// Rounding to codes counts as the straight line through its steps.
 pub fn gradient(trace: &Trace, seed: &[f64]) -> Vec<f64> {
+    gradient_at(trace, trace.graph().output(), seed)
+}
+
+/// The same for the values of any node.
+pub fn gradient_at(trace: &Trace, last: NodeId, seed: &[f64]) -> Vec<f64> {
     let graph = trace.graph();
-    let nodes = graph.nodes();
+    let nodes = &graph.nodes()[..=last];
     let mut gradients: Vec<Vec<f32>> = nodes.iter().map(|node| vec![0.0; node.shape.len()]).collect();
-    gradients[graph.output()] = seed.iter().map(|&weight| weight as f32).collect();
+    gradients[last] = seed.iter().map(|&weight| weight as f32).collect();
     for (id, node) in nodes.iter().enumerate().skip(1).rev() {
         let from = std::mem::take(&mut gradients[id]);
         for (side, &input) in node.inputs.iter().enumerate() {

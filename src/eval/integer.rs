@@ -1,6 +1,6 @@
 //! The integer convolution. Its sums are exact, so a new input only adds what changed.
 
-use super::trace::Layer;
+use super::layer::Layer;
 use crate::{
     graph::{IntConv, Pairing, Requantize, Shape},
     numeric::{add_integer_rows, vectorised},

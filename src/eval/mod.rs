@@ -5,13 +5,17 @@ mod conv;
 mod float;
 mod gradient;
 mod integer;
+mod layer;
+mod shipped;
 mod trace;
 
-pub use batch::{on_device, single_precision};
+pub use batch::on_device;
+pub use conv::Summation;
 pub use float::softmax;
-pub use gradient::gradient;
+pub use gradient::{gradient, gradient_at};
 pub use integer::{SAFE_CODE, hot_pairs};
-pub use trace::{Summation, Trace};
+pub use shipped::{Tipping, bit_true_nodes, run_as_shipped};
+pub use trace::Trace;
 
 /// The index of the largest value. A tie goes to the lower index.
 pub fn top_class(values: impl IntoIterator<Item = f64>) -> usize {

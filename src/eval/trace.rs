@@ -1,52 +1,23 @@
 //! Every layer's values on one input, kept so that a small change to the input is cheap.
 
-use super::{conv::Convolution, float, integer};
+use super::{
+    conv::{Convolution, Summation},
+    float,
+    integer::Sums,
+    layer::Layer,
+};
 use crate::{
     graph::{Graph, Node, NodeId, Op},
-    numeric::{Interval, rounding::inflate},
+    numeric::rounding::inflate,
 };
-
-/// How convolutions are summed.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Summation {
-    #[default]
-    Plain,
-    /// As if in twice the precision: several times slower, and a hundred times more accurate.
-    Compensated,
-}
-
-/// One node's state.
-#[derive(Clone, Default)]
-pub(super) struct Layer {
-    pub values: Vec<f64>,
-    /// Bounds the Euclidean distance from `values` to the model's true values.
-    pub error: f64,
-    /// The squared rounding error that the node itself adds, for each pixel.
-    pub noise: Vec<f64>,
-    /// What an integer convolution keeps between inputs.
-    pub sums: integer::Sums,
-    /// The pixels that the last update changed.
-    pub changed: Vec<usize>,
-}
-
-impl Layer {
-    /// Takes in the new values of these pixels, and notes those that differ.
-    fn store<'v>(&mut self, pixels: &[usize], values: impl Iterator<Item = &'v [f64]>) {
-        for (&pixel, fresh) in pixels.iter().zip(values) {
-            let stored = &mut self.values[pixel * fresh.len()..][..fresh.len()];
-            if stored != fresh {
-                stored.copy_from_slice(fresh);
-                self.changed.push(pixel);
-            }
-        }
-    }
-}
 
 #[derive(Clone)]
 pub struct Trace<'a> {
     graph: &'a Graph,
-    precision: Summation,
+    summation: Summation,
     layers: Vec<Layer>,
+    /// What each integer convolution keeps between inputs.
+    sums: Vec<Sums>,
 }
 
 impl<'a> Trace<'a> {
@@ -55,22 +26,20 @@ impl<'a> Trace<'a> {
     /// # Panics
     /// If the input's length is not the graph's.
     pub fn new(graph: &'a Graph, input: &[f32]) -> Self {
-        Self::with_precision(graph, input, Summation::Plain)
+        Self::with_summation(graph, input, Summation::Plain)
     }
 
-    pub fn with_precision(graph: &'a Graph, input: &[f32], precision: Summation) -> Self {
+    pub fn with_summation(graph: &'a Graph, input: &[f32], summation: Summation) -> Self {
         let shape = graph.input_shape();
         assert_eq!(input.len(), shape.len(), "the input does not fit the model");
         let blank = |node: &Node| Layer {
-            noise: vec![0.0; node.shape.pixels()],
+            squared_local_errors: vec![0.0; node.shape.pixels()],
             changed: (0..node.shape.pixels()).collect(),
             ..Layer::default()
         };
-        let mut trace = Self { graph, precision, layers: graph.nodes().iter().map(blank).collect() };
-        trace.layers[0].values = vec![0.0; shape.len()];
-        for (planar, &value) in input.iter().enumerate() {
-            trace.layers[0].values[shape.stored_index(planar)] = value.into();
-        }
+        let (layers, sums) = (graph.nodes().iter().map(blank).collect(), vec![Sums::default(); graph.nodes().len()]);
+        let mut trace = Self { graph, summation, layers, sums };
+        trace.layers[0].values = shape.stored(input.iter().map(|&value| value.into()));
         trace.propagate(true);
         trace
     }
@@ -105,14 +74,14 @@ impl<'a> Trace<'a> {
 
     /// Bounds the Euclidean length of the rounding error that a node itself adds.
     pub fn noise(&self, node: NodeId) -> f64 {
-        inflate(self.layers[node].noise.iter().sum::<f64>().sqrt())
+        inflate(self.layers[node].squared_local_errors.iter().sum::<f64>().sqrt())
     }
 
     /// One pixel of an integer convolution in real arithmetic, before saturation, rounding and
     /// clamping. Any other node gives nothing.
     pub fn unrounded_codes(&self, node: NodeId, pixel: usize) -> Vec<f64> {
         let Op::IntConv(conv) = &self.graph.nodes()[node].op else { return Vec::new() };
-        self.layers[node].sums.unrounded(conv, pixel).collect()
+        self.sums[node].unrounded(conv, pixel).collect()
     }
 
     /// The outputs before a last rounding to codes, which show progress between its steps.
@@ -124,7 +93,7 @@ impl<'a> Trace<'a> {
         match &nodes[id].op {
             Op::Quantize(_) => self.values(nodes[id].inputs[0]).into(),
             Op::IntConv(conv) => {
-                self.layers[id].sums.unrounded(conv, 0).map(|code| (code - f64::from(quantizer.zero)) * scale).collect()
+                self.sums[id].unrounded(conv, 0).map(|code| (code - f64::from(quantizer.zero)) * scale).collect()
             }
             _ => self.output().into(),
         }
@@ -132,12 +101,6 @@ impl<'a> Trace<'a> {
 
     pub fn output(&self) -> &[f64] {
         self.values(self.graph.output())
-    }
-
-    /// Ranges that hold the true outputs.
-    pub fn output_ranges(&self) -> Vec<Interval> {
-        let error = self.error(self.graph.output());
-        self.output().iter().map(|&value| Interval::point(value).widen(error)).collect()
     }
 
     fn propagate(&mut self, is_first: bool) {
@@ -157,13 +120,13 @@ impl<'a> Trace<'a> {
             fresh.clear();
             fresh.resize(pixels.len() * node.shape.channels, 0.0);
             match &node.op {
-                Op::IntConv(conv) => layer.sums.convolve(conv, inputs[0], shape, node.shape, &pixels, &mut fresh),
+                Op::IntConv(conv) => self.sums[id].convolve(conv, inputs[0], shape, node.shape, &pixels, &mut fresh),
                 Op::Conv(conv) => {
-                    let (window_norm, precision) = (self.graph.gain(node).window_norm, self.precision);
-                    Convolution { conv, window_norm, precision, input: &inputs[0].values, shapes: [shape, node.shape] }
-                        .compute(&pixels, &mut fresh, &mut layer.noise);
+                    let (window_norm, summation) = (self.graph.gain(node).window_norm, self.summation);
+                    Convolution { conv, window_norm, summation, input: &inputs[0].values, shapes: [shape, node.shape] }
+                        .compute(&pixels, &mut fresh, &mut layer.squared_local_errors);
                 }
-                _ => float::compute(self.graph, node, inputs, &pixels, &mut fresh, &mut layer.noise),
+                _ => float::compute(self.graph, node, inputs, &pixels, &mut fresh, &mut layer.squared_local_errors),
             }
             if is_first {
                 (layer.values, layer.changed) = (std::mem::take(&mut fresh), pixels);
@@ -175,7 +138,7 @@ impl<'a> Trace<'a> {
                 _ if carried == 0.0 => 0.0,
                 _ => self.graph.gain(node).stretch(carried),
             };
-            layer.error = inflate(carried + layer.noise.iter().sum::<f64>().sqrt());
+            layer.error = inflate(carried + layer.squared_local_errors.iter().sum::<f64>().sqrt());
         }
     }
 }

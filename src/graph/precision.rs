@@ -27,6 +27,11 @@ impl Precision {
         }
     }
 
+    /// Whether the type has 16 bits.
+    pub fn is_narrow(self) -> bool {
+        matches!(self, Self::Float16 | Self::Bfloat16)
+    }
+
     /// The largest relative error of one rounding, short of underflow and overflow.
     pub fn unit_roundoff(self) -> f64 {
         0.5 * match self {

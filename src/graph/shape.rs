@@ -37,6 +37,15 @@ impl Shape {
     pub fn stored_index(self, planar: usize) -> usize {
         planar % self.pixels() * self.channels + planar / self.pixels()
     }
+
+    /// Takes values from channel, row, column order to the order in which they are stored.
+    pub fn stored<T: Copy + Default>(self, planar: impl IntoIterator<Item = T>) -> Vec<T> {
+        let (mut stored, mut planar) = (vec![T::default(); self.len()], planar.into_iter());
+        for channel in 0..self.channels {
+            stored[channel..].iter_mut().step_by(self.channels).zip(&mut planar).for_each(|(to, from)| *to = from);
+        }
+        stored
+    }
 }
 
 impl fmt::Display for Shape {

@@ -58,7 +58,7 @@ fn convolutions_match_plain_loops_within_their_noise() {
         let (graph, image) =
             (graphs::network(family, seed, 0.0), graphs::image(&mut graphs::random(seed), INPUT.len()));
         let trace =
-            Trace::with_precision(&graph, &image, [Summation::Plain, Summation::Compensated][seed as usize % 2]);
+            Trace::with_summation(&graph, &image, [Summation::Plain, Summation::Compensated][seed as usize % 2]);
         for (id, node) in graph.nodes().iter().enumerate().skip(1) {
             let (shapes, input, values) =
                 ([graph.shape_before(node), node.shape], trace.values(node.inputs[0]), trace.values(id));
@@ -95,7 +95,9 @@ fn an_update_equals_a_fresh_run() {
                 let changes = [(); 2].map(|()| (random.random_range(0..input.len()), random.random_range(-2.0..2.0)));
                 changes.iter().for_each(|&(index, value)| input[index] = value);
                 trace.update(changes);
-                assert_eq!(trace.output_ranges(), Trace::new(&graph, &input).output_ranges(), "{family:?} {seed}");
+                let [updated, fresh] = [&trace, &Trace::new(&graph, &input)]
+                    .map(|trace| (trace.output().to_vec(), trace.error(graph.output())));
+                assert_eq!(updated, fresh, "{family:?} {seed}");
             }
         }
     }

@@ -1,5 +1,6 @@
 //! The analysis, on graphs that the tests build themselves.
 
+mod allowance;
 mod evaluation;
 mod exact;
 mod graphs;

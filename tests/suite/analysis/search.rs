@@ -4,8 +4,8 @@ use std::sync::Mutex;
 
 use auditor::{
     analysis::{
-        Agreement, Axis, Checkpoint, Method, Monitor, Obstacle, Outcome, Outputs, Region, Requirement, Settings, Stop,
-        Stopped, Subject, Unwatched, Verdict,
+        Agreement, Axis, Checkpoint, Method, Monitor, Obstacle, Outcome, Region, Requirement, Settings, Stop, Stopped,
+        Subject, Unwatched, Verdict,
     },
     graph::{Graph, Shape},
 };
@@ -110,7 +110,7 @@ fn too_many_cells_are_named_as_the_obstacle() {
         .audit(&pair[1], &region, &settings(Method::Auto, 1e-3), None, &Ration(3000.into()))
         .unwrap();
     assert!(matches!(outcome.obstacle, Some(Obstacle::Cells { log10_count }) if log10_count > 30.0), "{outcome:?}");
-    assert_true(&outcome, &pair, &image, &region, Outputs::Logits, "cells");
+    assert_true(&outcome, &pair, &image, &region, Requirement::default(), "cells");
 }
 
 /// Stops a job early, and keeps its checkpoint.
@@ -176,4 +176,19 @@ fn threads_and_sharing_change_no_result() {
         })
     };
     assert_eq!(run(1, false), run(3, true));
+}
+
+#[test]
+fn a_margin_excuses_only_where_the_original_is_unsure() {
+    let flipping_at =
+        |edge: f32| Maker::new(Shape::vector(1), 0, 0.0).given(&[vec![0.0], vec![1.0]], &[0.0, -edge]).finish();
+    let pair = [flipping_at(0.3), flipping_at(0.4)];
+    let agreement = |margin| {
+        let require = Requirement { same_class: true, margin, ..Requirement::default() };
+        audit(&pair, &[0.0], &around(&[0.0], [0], 0.75), &Settings { require, ..settings(Method::Auto, 1e-3) })
+            .agreement
+    };
+    assert_eq!(agreement(0.11), Agreement::Proved);
+    let Agreement::Refuted { witness, original: 1, variant: 0 } = agreement(0.09) else { panic!("it is not refuted") };
+    assert!((0.39..=0.4).contains(&witness.values[0]), "{witness:?}");
 }

@@ -53,18 +53,20 @@ pub fn assert_true(
     pair: &[Graph; 2],
     image: &[f32],
     region: &Region,
-    compared: Outputs,
+    require: Requirement,
     case: &str,
 ) {
     let run = |input: &[f32]| {
         let mut outputs = outputs(pair, input);
         let classes = outputs.each_ref().map(|logits| class_of(logits));
-        outputs.iter_mut().filter(|_| compared == Outputs::Probabilities).for_each(|logits| _ = softmax(logits));
-        (outputs, classes)
+        let leads = |other: usize| other == classes[0] || outputs[0][classes[0]] - outputs[0][other] >= require.margin;
+        let breach = (classes[0] != classes[1] && (0..outputs[0].len()).all(leads)).then_some(classes);
+        outputs.iter_mut().filter(|_| require.outputs == Outputs::Probabilities).for_each(|logits| _ = softmax(logits));
+        (outputs, breach)
     };
     let mut random = graphs::random(7);
     for _ in 0..40 {
-        let (outputs, classes) = run(&graphs::point(&mut random, image, region));
+        let (outputs, breach) = run(&graphs::point(&mut random, image, region));
         for (class, difference) in differences(&outputs).into_iter().enumerate() {
             assert!(
                 outcome.proved[class].widen(ORACLE).contains(difference),
@@ -75,11 +77,11 @@ pub fn assert_true(
                 "{case}: the variant escapes"
             );
         }
-        assert!(outcome.agreement != Agreement::Proved || classes[0] == classes[1], "{case}: the classes differ");
+        assert!(outcome.agreement != Agreement::Proved || breach.is_none(), "{case}: the classes differ");
     }
     let mut witnesses = vec![&outcome.witness];
     if let Agreement::Refuted { witness, original, variant } = &outcome.agreement {
-        assert_eq!(run(&witness.input(image)).1, [*original, *variant], "{case}");
+        assert_eq!(run(&witness.input(image)).1, Some([*original, *variant]), "{case}");
         witnesses.push(witness);
     }
     for (index, &value) in witnesses.iter().flat_map(|witness| witness.indices.iter().zip(&witness.values)) {
@@ -103,7 +105,12 @@ fn check_family(family: Family) {
         let image = graphs::image(&mut random, INPUT.len());
         let region = region(&mut random, &image);
         let outputs = if random.random_bool(0.25) { Outputs::Probabilities } else { Outputs::Logits };
-        let require = Requirement { max_discrepancy: None, same_class: random.random(), margin: 0.0, outputs };
+        let require = Requirement {
+            max_discrepancy: None,
+            same_class: random.random(),
+            margin: [0.0, 0.2][seed as usize / 4 % 2],
+            outputs,
+        };
         // The tighter one takes twice the precision.
         let (mut subject, tolerance) = (Subject::new(&pair[0], &image), if seed % 3 == 2 { 1e-14 } else { 1e-5 });
         for &method in Method::value_variants()
@@ -113,7 +120,7 @@ fn check_family(family: Family) {
             let (settings, ration) =
                 (Settings { require, ..settings(method, tolerance) }, Ration(random.random_range(0..1500).into()));
             let outcome = subject.audit(&pair[1], &region, &settings, None, &ration).unwrap();
-            assert_true(&outcome, &pair, &image, &region, outputs, &format!("{family:?} {seed} {method}"));
+            assert_true(&outcome, &pair, &image, &region, require, &format!("{family:?} {seed} {method}"));
         }
     }
 }
@@ -148,7 +155,7 @@ fn auto_closes_small_regions_of_every_family() {
             let require = Requirement { max_discrepancy: None, same_class: true, margin: 0.0, outputs };
             let outcome = audit(&pair, &image, &region, &Settings { require, ..settings(Method::Auto, 1e-4) });
             assert_eq!(outcome.stopped, Stopped::Tolerance, "{family:?} {seed}: {outcome:?}");
-            assert_true(&outcome, &pair, &image, &region, outputs, &format!("{family:?} {seed}"));
+            assert_true(&outcome, &pair, &image, &region, require, &format!("{family:?} {seed}"));
         }
     }
 }
@@ -207,7 +214,7 @@ fn overflow_and_exhausted_limits_never_pass() {
     for (time, memory, stopped) in [(Duration::ZERO, 1 << 30, Stopped::Time), (super::AMPLE, 1000, Stopped::Memory)] {
         let outcome = audit(&pair, &image, &region, &Settings { time, memory, ..Settings::default() });
         assert_eq!(outcome.stopped, stopped);
-        assert_true(&outcome, &pair, &image, &region, Outputs::Logits, "limits");
+        assert_true(&outcome, &pair, &image, &region, Requirement::default(), "limits");
     }
 }
 
