@@ -6,6 +6,8 @@ pub mod text;
 
 pub mod file;
 
+pub mod heuristics;
+
 pub mod numeric;
 
 pub mod graph;
@@ -18,7 +20,7 @@ pub mod lp;
 
 pub mod eval;
 
-pub mod domain;
+mod domain;
 
 pub mod analysis;
 

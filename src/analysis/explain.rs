@@ -4,7 +4,7 @@ use anyhow::Result;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use super::{Outputs, Region};
+use super::question::{Outputs, Region};
 use crate::{
     eval::{Trace, softmax},
     graph::{Builder, Graph, Node, NodeId, Op, Pairing, Quantizer},
@@ -178,8 +178,8 @@ fn hidden_gaps(traces: &[Trace; 2]) -> Vec<LayerGap> {
         let scored =
             alike.map(|(place, (_, other))| (place, if values == other { 1.0 } else { correlation(values, other) }));
         let (place, _) = scored.filter(|&(_, score)| score >= LEAST_CORRELATION).min_by(|a, b| b.1.total_cmp(&a.1))?;
-        let (twin, twin_values) = variant.remove(place);
-        Some(LayerGap::between([&node.name, &twin.name], values, &twin_values))
+        let (partner, partner_values) = variant.remove(place);
+        Some(LayerGap::between([&node.name, &partner.name], values, &partner_values))
     };
     original.iter().filter_map(pair).collect()
 }

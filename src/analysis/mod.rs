@@ -1,41 +1,37 @@
 //! Bounds the difference between two models over a region of inputs.
 //!
-//! Everything here is synchronous, and knows no files or terminals.
+//! This is merged reachability (Mo and Xiang, 2024): both models are taken over one shared input. The
+//! default method is a branch and bound around the CROWN bounds of `domain`. It keeps this true: at
+//! every moment, a job's proved ranges hold and its witnesses replay.
+//!
+//! Everything here is synchronous, and knows no files or terminals. Each module uses only those
+//! declared above it.
 
-mod agreement;
-mod allowance;
-mod anneal;
-mod bounding;
-mod branch;
-mod cells;
-mod curve;
-pub mod explain;
-mod findings;
-mod frame;
-mod frontier;
-mod grid;
-mod hunt;
+mod question;
+
 mod job;
-mod ledger;
-mod monitor;
-mod node;
-mod one_pass;
-mod outcome;
-mod probe;
-mod region;
-mod relaxation;
-mod resume;
-mod search;
-mod settings;
-mod space;
+
+mod merged;
+
+mod cells;
+
+mod attack;
+
 mod star;
+
+mod search;
+
+mod one_pass;
+
 mod subject;
 
-pub use curve::{FactorCurve, Segment};
-pub use monitor::{Checkpoint, LayerSets, Monitor, Progress, Unwatched};
-pub use outcome::{Agreement, Evidence, Obstacle, Outcome, Sampled, Stopped, Verdict, Witness};
-pub use region::{Axis, Region};
-pub use settings::{Method, Outputs, Requirement, Settings, Stop};
+pub mod explain;
+
+pub use job::{
+    Agreement, Checkpoint, Evidence, FactorCurve, LayerSets, Monitor, Obstacle, Outcome, Progress, Sampled, Segment,
+    Stopped, Unwatched, Verdict, Witness,
+};
+pub use question::{Axis, Method, Outputs, Region, Requirement, Settings, Stop};
 pub use subject::{Subject, output_ranges};
 
 /// Part of every stored result's key. Raise it when a change makes stored results untrustworthy.

@@ -1,35 +1,33 @@
-//! The methods that bound a region once: the inclusion methods, and the mixed-integer program.
+//! The methods that bound a region once: the inclusion methods of Szász and Bánhelyi (2024), and the
+//! mixed-integer program. Soundness depends on the bounds, and not on what the solver claims.
 
 use super::{
-    Method, Obstacle, Outcome, Outputs,
-    agreement::ClassGoal,
-    findings::ranges_of,
-    frame::{Frame, Goal, Shared},
-    hunt,
-    job::Job,
-    probe::SIGNS,
-    relaxation::{Relaxation, inputs_at, objective},
+    job::{Job, Obstacle, Outcome, SIGNS, ranges_of},
+    merged::{Goal, LinearProgram, MergedProblem, Models, Relus, SharedPass, inputs_at, objective},
+    question::{ClassGoal, Method, Outputs},
 };
 use crate::{
-    domain::{Effort, Form, Halt, Query, Skeleton, interval, separated},
+    analysis::attack::ascent,
+    domain::{Halt, backward::Query, interval, separated, skeleton::Form, tighten::Tightening},
+    heuristics,
     lp::Solver,
     numeric::Interval,
 };
 
 /// What one pass proves.
-pub(super) struct Bounds {
+pub struct Bounds {
     pub differences: Vec<Interval>,
     /// Whether `same_class` is proved.
     keeps_class: bool,
 }
 
-pub(super) fn run(job: &mut Job, shared: &mut Shared) -> Outcome {
+pub fn run(job: &mut Job, shared: &mut SharedPass) -> Outcome {
     job.obstacle = Some(Obstacle::OnePass);
     let bounds = bound(job, shared);
     if bounds.as_ref().is_ok_and(|bounds| bounds.keeps_class) {
         job.prove_agreement();
     }
-    let halt = bounds.as_ref().err().copied().or(hunt::ascend(job, 2, 4).err());
+    let halt = bounds.as_ref().err().copied().or(ascent::ascend(job, heuristics::attack::SHORT_ASCENT).err());
     let proved = bounds.map_or_else(
         |_| job.coarse_ends(|_| true),
         |bounds| job.ends().map(|end| end.of(&bounds.differences)).collect(),
@@ -37,8 +35,8 @@ pub(super) fn run(job: &mut Job, shared: &mut Shared) -> Outcome {
     job.outcome(&proved, halt)
 }
 
-pub(super) fn bound(job: &mut Job, shared: &mut Shared) -> Result<Bounds, Halt> {
-    match job.settings.method {
+pub fn bound(job: &mut Job, shared: &mut SharedPass) -> Result<Bounds, Halt> {
+    match job.task.settings.method {
         Method::Separated => by_separated(job),
         Method::Milp => by_program(job, shared),
         Method::Symbolic | Method::Affine | Method::AffineInterval => by_forms(job, shared),
@@ -59,11 +57,11 @@ fn keeps_class_within(job: &Job, logits: &[Vec<Interval>]) -> bool {
     keeps_class(job, |goal| goal.bound(|side, class| Some(logits[side][class])))
 }
 
-/// Bounds every goal of a frame with `top`.
-fn bound_goals(job: &mut Job, frame: &Frame, top: impl Fn(&Form, f64) -> f64) -> Bounds {
-    job.ledger.describe(&frame.skeleton);
+/// Bounds every goal of a merged problem with `top`.
+fn bound_goals(job: &mut Job, merged: &MergedProblem, top: impl Fn(&Form, f64) -> f64) -> Bounds {
+    job.sets.describe(&merged.skeleton);
     let bound = |goal: Goal| {
-        let (form, sign) = frame.objective(goal);
+        let (form, sign) = merged.objective(goal);
         top(&form, sign)
     };
     let keeps_class = keeps_class(job, |goal| bound(Goal::Class(goal)));
@@ -71,22 +69,25 @@ fn bound_goals(job: &mut Job, frame: &Frame, top: impl Fn(&Form, f64) -> f64) ->
 }
 
 /// Symbolic intervals and affine forms describe the same set, so one pass serves both.
-fn by_forms(job: &mut Job, shared: &mut Shared) -> Result<Bounds, Halt> {
-    let frame;
-    (frame, job.variant_range) = Frame::build(job, &job.space.whole, Effort::AFFINE, true, shared)?;
-    Ok(bound_goals(job, &frame, |form, sign| form.range(&frame.skeleton.ranges).times(sign).high))
+fn by_forms(job: &mut Job, shared: &mut SharedPass) -> Result<Bounds, Halt> {
+    let merged;
+    (merged, job.variant_range) =
+        MergedProblem::build(job, &job.task.space.whole, Tightening::AFFINE, Models::All, shared)?;
+    Ok(bound_goals(job, &merged, |form, sign| form.range(&merged.skeleton.ranges).times(sign).high))
 }
 
 fn by_separated(job: &mut Job) -> Result<Bounds, Halt> {
-    let (space, frame) = (job.space, Skeleton::new(job.space.centre.clone(), job.space.whole.clone()));
-    let bands =
-        job.probes.iter().map(|probe| separated::bound(probe.graph(), job.image, &space.indices, &frame, job.budget));
+    let (space, inputs) = (job.task.space, job.task.skeleton(&job.task.space.whole));
+    let bands = job
+        .models
+        .iter()
+        .map(|model| separated::bound(model.graph(), job.task.image, &space.indices, &inputs, job.task.budget));
     let bands: Vec<_> = bands.collect::<Result<_, _>>()?;
     let between =
-        |[lower, upper]: &[Form; 2]| Interval::new(lower.range(&frame.ranges).low, upper.range(&frame.ranges).high);
+        |[lower, upper]: &[Form; 2]| Interval::new(lower.range(&inputs.ranges).low, upper.range(&inputs.ranges).high);
     let mut ranges: Vec<Vec<_>> = bands.iter().map(|band| band.iter().map(between).collect()).collect();
     let keeps_class = keeps_class_within(job, &ranges);
-    for (ranges, _) in ranges.iter_mut().zip(&job.probes).filter(|(_, probe)| probe.compared == Outputs::Probabilities)
+    for (ranges, _) in ranges.iter_mut().zip(&job.models).filter(|(_, model)| model.compared == Outputs::Probabilities)
     {
         *ranges = interval::softmax(ranges);
     }
@@ -97,7 +98,7 @@ fn by_separated(job: &mut Job) -> Result<Bounds, Halt> {
         Outputs::Logits => between(&[0, 1].map(|end| {
             let terms: Vec<_> =
                 bands.iter().enumerate().map(|(side, band)| (SIGNS[side], &band[class][end ^ side])).collect();
-            Form::combine(&terms, &frame.ranges)
+            Form::combine(&terms, &inputs.ranges)
         })),
     };
     let differences = (0..job.classes()).map(difference).collect();
@@ -106,32 +107,31 @@ fn by_separated(job: &mut Job) -> Result<Bounds, Halt> {
 }
 
 /// The program finds each end's witness. What is proved comes from backward substitution.
-fn by_program(job: &mut Job, shared: &mut Shared) -> Result<Bounds, Halt> {
-    const MOST_UNITS: usize = 5000;
-    let frame;
-    (frame, job.variant_range) = Frame::build(
+fn by_program(job: &mut Job, shared: &mut SharedPass) -> Result<Bounds, Halt> {
+    let merged;
+    (merged, job.variant_range) = MergedProblem::build(
         job,
-        &job.space.whole,
-        Effort { steps: Some(10), work: 1e10, most_units: MOST_UNITS },
-        true,
+        &job.task.space.whole,
+        Tightening { steps: Some(10), work: 1e10, most_units: heuristics::units::IN_A_MIXED_PROGRAM },
+        Models::All,
         shared,
     )?;
-    let (skeleton, space, budget) = (&frame.skeleton, job.space, job.budget);
-    let bounds = bound_goals(job, &frame, |form, sign| {
-        let tops = skeleton.tops(&[Query::new(form, sign)], 20, budget);
+    let (skeleton, space, budget) = (&merged.skeleton, job.task.space, job.task.budget);
+    let bounds = bound_goals(job, &merged, |form, sign| {
+        let tops = skeleton.upper_bounds(&[Query::new(form, sign)], 20, budget);
         tops.map_or_else(|_| form.range(&skeleton.ranges).times(sign).high, |tops| tops[0])
     });
-    let relaxation = Relaxation::new(skeleton, &space.whole, &[], true);
-    _ = hunt::climb(job, &frame, &job.ends().map(Goal::End).collect::<Vec<_>>());
-    let (ranking, mut claimed) = (job.findings.ranking(), 0.0f64);
+    let program = LinearProgram::new(skeleton, &space.whole, &[], Relus::Binary);
+    _ = ascent::climb(job, &merged, &job.ends().map(Goal::End).collect::<Vec<_>>());
+    let (ranking, mut claimed) = (job.best_points.ranking(), 0.0f64);
     for (done, &end) in ranking.iter().enumerate() {
         let mut bound = end.of(&bounds.differences);
-        if bound > job.target(end, frame.slack()) && budget.check_time().is_ok() && !job.has_failed_early() {
-            let share = job.settings.time.saturating_sub(job.started.elapsed()) / (ranking.len() - done) as u32;
+        if bound > job.target(end, merged.rounding_error()) && budget.check_time().is_ok() && !job.has_failed_early() {
+            let share = job.task.time_left() / (ranking.len() - done) as u32;
             let costs = objective(skeleton, &skeleton.outputs[end.class()], end.sign());
-            let mixed = Solver::mixed(&relaxation.polytope, &relaxation.binaries, share).maximise_mixed(
+            let mixed = Solver::mixed(&program.polytope, &program.binaries, share).maximise_mixed(
                 &costs,
-                job.settings.tolerance / 2.0,
+                job.task.settings.tolerance / 2.0,
                 budget.is_over,
             );
             bound = bound.min(mixed.claimed_bound);

@@ -1,25 +1,26 @@
 //! The entry points.
 
-use std::time::Instant;
+use std::{sync::Arc, time::Instant};
 
 use anyhow::{Result, ensure};
 
 use super::{
-    Agreement, Checkpoint, Method, Monitor, Outcome, Region, Requirement, Settings, Unwatched,
-    allowance::Allowance,
-    frame::Shared,
-    job::{Job, Setting},
+    job::{Agreement, Allowance, Allowances, Checkpoint, Job, ModelRunner, Monitor, Outcome, Reading, Task, Unwatched},
+    merged::SharedPass,
     one_pass,
-    probe::{Probe, Reading},
+    question::{Method, Outputs, Region, Requirement, Settings, Space},
     search,
-    space::Space,
 };
 use crate::{
     domain::{Budget, interval},
     eval::Tipping,
     graph::Graph,
+    heuristics::Shortcuts,
     numeric::Interval,
 };
+
+/// A campaign with very many variants must not keep a trace of each.
+const KEPT_MODELS: usize = 8;
 
 /// The original on one image. It keeps the work that jobs on that image share, so audit all the
 /// variants of one region in a row. Sharing changes no result.
@@ -27,10 +28,11 @@ pub struct Subject<'a> {
     original: &'a Graph,
     image: &'a [f32],
     /// Each model that has run on the image.
-    probes: Vec<(Probe<'a>, OnImage)>,
-    shared: Shared,
+    models: Vec<(ModelRunner<'a>, OnImage)>,
+    shared: SharedPass,
+    shortcuts: Arc<Shortcuts>,
     /// The settings that the kept work depends on.
-    made_for: Option<(f64, super::Outputs)>,
+    made_for: Option<(f64, Outputs)>,
 }
 
 /// What a model does on the image itself.
@@ -51,7 +53,19 @@ impl OnImage {
 impl<'a> Subject<'a> {
     /// `image` is network input in channel, row, column order.
     pub fn new(original: &'a Graph, image: &'a [f32]) -> Self {
-        Self { original, image, probes: Vec::new(), shared: Shared::default(), made_for: None }
+        Self {
+            original,
+            image,
+            models: Vec::new(),
+            shared: SharedPass::default(),
+            shortcuts: Arc::default(),
+            made_for: None,
+        }
+    }
+
+    /// For a test or a benchmark of one shortcut.
+    pub fn with_shortcuts(self, shortcuts: Arc<Shortcuts>) -> Self {
+        Self { shortcuts, ..Self::new(self.original, self.image) }
     }
 
     /// Runs one job, on from `resume` if there is one. Its inner loops use rayon's current pool.
@@ -88,51 +102,51 @@ impl<'a> Subject<'a> {
 
     fn work<T>(
         &mut self,
-        models: &[&'a Graph],
+        graphs: &[&'a Graph],
         region: &Region,
         settings: &Settings,
         monitor: &dyn Monitor,
-        work: impl FnOnce(&mut Job<'_, 'a>, &mut Shared) -> T,
+        work: impl FnOnce(&mut Job<'_, 'a>, &mut SharedPass) -> T,
     ) -> Result<T> {
-        let (started, image, compared) = (Instant::now(), self.image, settings.require.outputs);
-        models.iter().try_for_each(|model| check(model, image, region, settings))?;
-        if self.made_for.replace((settings.tolerance, compared)) != self.made_for {
-            (self.probes, self.shared) = Default::default();
+        let (started, image) = (Instant::now(), self.image);
+        graphs.iter().try_for_each(|graph| check(graph, image, region, settings))?;
+        let made_for = Some((settings.tolerance, settings.require.outputs));
+        if self.made_for != made_for {
+            (self.models, self.shared) = Default::default();
+            self.made_for = made_for;
         }
-        let take =
-            |&model: &&'a Graph| match self.probes.iter().position(|(probe, _)| std::ptr::eq(probe.graph(), model)) {
-                Some(index) => self.probes.remove(index),
-                None => {
-                    let probe = Probe::new(model, image, compared, settings.tolerance);
-                    let reading = probe.read();
-                    (probe, OnImage { reading, allowance: None })
-                }
-            };
-        let (probes, mut on_image): (Vec<_>, Vec<_>) = models.iter().map(take).unzip();
+        let (models, mut on_image): (Vec<_>, Vec<_>) =
+            graphs.iter().map(|graph| self.take_model(graph, settings)).unzip();
         let readings: Vec<_> = on_image.iter().map(|on_image| on_image.reading.clone()).collect();
         ensure!(
             readings.iter().flat_map(|reading| &reading.outputs).all(|output| output.is_finite()),
             "a model's output on this image overflows"
         );
         let is_over = || monitor.should_stop() || started.elapsed() >= settings.time;
-        let budget = Budget { is_over: &is_over, memory: settings.memory, haste: None };
-        let space = Space::new(region, image);
+        let (budget, space) =
+            (Budget { is_over: &is_over, memory: settings.memory, deadline: None }, &Space::new(region, image));
         let tipping = if space.axes.is_empty() { Tipping::InDoubt } else { Tipping::AlsoNearest };
-        let allowances = match models.len() {
-            2 => [0, 1].map(|side| on_image[side].allowance(models[side], image, tipping)),
-            _ => Default::default(),
+        let allowances = match graphs.len() {
+            2 => Allowances([0, 1].map(|side| on_image[side].allowance(graphs[side], image, tipping))),
+            _ => Allowances::default(),
         };
-        let mut job = Job::new(
-            Setting { settings, monitor, budget, started, image, space: &space },
-            probes,
-            readings,
-            allowances,
-        );
+        let task = Task { settings, monitor, budget, started, image, space, shortcuts: &self.shortcuts };
+        let mut job = Job::new(task, models, readings, allowances);
+        job.record_home();
         let result = work(&mut job, &mut self.shared);
-        self.probes.extend(job.probes.into_iter().zip(on_image));
-        // A campaign with very many variants must not keep a trace of each.
-        self.probes.drain(..self.probes.len().saturating_sub(8));
+        self.models.extend(job.models.into_iter().zip(on_image));
+        self.models.drain(..self.models.len().saturating_sub(KEPT_MODELS));
         Ok(result)
+    }
+
+    /// Takes a model from those kept, or runs it on the image.
+    fn take_model(&mut self, graph: &'a Graph, settings: &Settings) -> (ModelRunner<'a>, OnImage) {
+        if let Some(index) = self.models.iter().position(|(model, _)| std::ptr::eq(model.graph(), graph)) {
+            return self.models.remove(index);
+        }
+        let model = ModelRunner::new(graph, self.image, settings.require.outputs, settings.tolerance);
+        let reading = model.read();
+        (model, OnImage { reading, allowance: None })
     }
 }
 
@@ -152,7 +166,8 @@ pub fn output_ranges(model: &Graph, image: &[f32], region: &Region, settings: &S
     let settings = &Settings { require: Default::default(), ..*settings };
     if settings.method == Method::Interval {
         check(model, image, region, settings)?;
-        return Ok(interval::bound(model, &region.ranges(image), Budget::UNLIMITED).unwrap_or_default());
+        return Ok(interval::bound(model, &Space::new(region, image).input_ranges(image), Budget::UNLIMITED)
+            .unwrap_or_default());
     }
     Subject::new(model, image).work(&[model], region, settings, &Unwatched, |job, shared| match settings.method {
         Method::Auto | Method::Star => search::run(job, shared, None).proved,

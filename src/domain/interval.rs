@@ -38,7 +38,7 @@ pub fn bound_until(
 }
 
 /// One node's ranges. An operator of one input ignores the second.
-pub(super) fn apply(node: &Node, shape: Shape, [first, second]: [&[Interval]; 2]) -> Vec<Interval> {
+pub fn apply(node: &Node, shape: Shape, [first, second]: [&[Interval]; 2]) -> Vec<Interval> {
     let output = node.shape;
     let each = |function: &dyn Fn(Interval) -> Interval| first.iter().map(|&x| function(x)).collect();
     let rising = |function: &dyn Fn(f64) -> f64| each(&|x| Interval::new(function(x.low), function(x.high)));
@@ -101,6 +101,7 @@ pub fn softmax(logits: &[Interval]) -> Vec<Interval> {
         let others = logits.iter().enumerate().filter(|&(other, _)| other != class).map(|(_, &other)| other - own);
         let (least, most) =
             others.fold((1.0, 1.0), |(least, most), excess| (least + excess.low.exp(), most + excess.high.exp()));
+        // Each power is within 16 roundings, and there is one for each addition, the reciprocal and the excess.
         Interval::new(1.0 / most, 1.0 / least).widen(gamma(logits.len() + 20)).meet(Interval::new(0.0, 1.0))
     };
     logits.iter().enumerate().map(probability).collect()
@@ -116,12 +117,13 @@ fn scaled(scale: &Scale, values: &[Interval]) -> Vec<Interval> {
 }
 
 /// The convolution without its scale. `zeros`, if given, is taken from each output channel's weights.
-pub(super) fn convolve<T: Copy + Default + Into<f64>>(
+pub fn convolve<T: Copy + Default + Into<f64>>(
     filter: &Filter<T>,
     zeros: &[i32],
     [input, output]: [Shape; 2],
     values: &[Interval],
 ) -> Vec<Interval> {
+    // A term meets an addition for each weight, its product, the zero point, and two roundings of its ball.
     let share = gamma(filter.depth() * filter.window.taps() + 4);
     // Widening each input by its share of the rounding error makes the sums below rigorous.
     let balls: Vec<_> = values.iter().map(|x| (x.middle(), x.radius() + 2.0 * share * x.magnitude())).collect();
@@ -193,7 +195,7 @@ fn convolve_codes(conv: &IntConv, [input, output]: [Shape; 2], codes: &[Interval
 }
 
 /// What an engine's 16-bit pairs can lose, for input codes within given ranges.
-pub(super) struct Saturation<'a> {
+pub struct Saturation<'a> {
     conv: &'a IntConv,
     shapes: [Shape; 2],
     codes: &'a [Interval],

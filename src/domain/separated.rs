@@ -1,16 +1,16 @@
-//! A lower and an upper linear function of the inputs for each neuron.
+//! Separated bounds (Szász and Bánhelyi, 2024): a lower and an upper linear function of the inputs for each neuron.
 //!
 //! They are kept as their mean and half their distance, so a convolution is two plain products.
 //! Before each operator, the half distance grows by all that the operator can round away.
 
 use super::{
-    Budget, Curve, Form, Halt, Skeleton,
-    convolve::{Aids, convolve},
-    field::{self, Field, numbers_in},
+    Budget, Halt,
+    forward::{Aids, LayerForms, PixelForms, convolve, layer::numbers_in},
     interval,
-    patch::Patch,
+    skeleton::{Curve, Form, Skeleton},
 };
 use crate::{
+    domain::forward::layer,
     graph::{Activation, Graph, Node, Op, Scale, Shape},
     numeric::{
         Interval,
@@ -18,29 +18,29 @@ use crate::{
     },
 };
 
-/// Every pixel has both patches.
+/// Beyond its sums, an operator rounds the mean and the half distance at most four times each: two
+/// factors, their sum and a shift. Reading the bounds takes as many again.
+const OPERATOR_ROUNDINGS: usize = 16;
+
+/// Every pixel has forms in both.
 #[derive(Clone, Default)]
 struct Band {
-    mean: Field,
-    half: Field,
+    mean: LayerForms,
+    half: LayerForms,
 }
 
-/// For each output, forms below and above it. `frame` gives the free inputs and has no units.
+/// For each output, forms below and above it. `inputs` gives the free inputs and has no units.
 pub fn bound(
     graph: &Graph,
     image: &[f32],
     indices: &[usize],
-    frame: &Skeleton,
+    inputs: &Skeleton,
     budget: Budget,
 ) -> Result<Vec<[Form; 2]>, Halt> {
-    let (shape, ranges) = (graph.input_shape(), &frame.ranges[..]);
-    let mut pixels = vec![Interval::ALL; image.len()];
-    image
-        .iter()
-        .enumerate()
-        .for_each(|(planar, &value)| pixels[shape.stored_index(planar)] = Interval::point(value.into()));
+    let (shape, ranges) = (graph.input_shape(), &inputs.ranges[..]);
+    let pixels = shape.stored(image.iter().map(|&value| Interval::point(value.into())));
     let mut input = Band::constant(&pixels, shape);
-    input.mean = field::add(&input.mean, &field::input_field(shape, indices), shape.channels);
+    input.mean = layer::add(&input.mean, &layer::input_forms(shape, indices), shape.channels);
     let (nodes, mut layers) = (graph.nodes(), vec![input]);
     for (id, node) in nodes.iter().enumerate().skip(1) {
         budget.check_time()?;
@@ -55,12 +55,12 @@ pub fn bound(
         }
     }
     let Band { mean, half } = layers.pop().unwrap_or_default();
-    let forms = |field: Field| {
-        field[0].as_ref().map(|patch| patch.forms(&vec![0.0; graph.output_count()], 0.0, ranges)).unwrap_or_default()
+    let outputs = |layer: LayerForms| {
+        layer[0].as_ref().map(|forms| forms.forms(&vec![0.0; graph.output_count()], ranges)).unwrap_or_default()
     };
     let ends =
         |(mean, half): (Form, Form)| [-1.0, 1.0].map(|sign| Form::combine(&[(1.0, &mean), (sign, &half)], ranges));
-    Ok(forms(mean).into_iter().zip(forms(half)).map(ends).collect())
+    Ok(outputs(mean).into_iter().zip(outputs(half)).map(ends).collect())
 }
 
 fn apply(node: &Node, shape: Shape, mut inputs: Vec<Band>, ranges: &[Interval], budget: Budget) -> Result<Band, Halt> {
@@ -69,9 +69,11 @@ fn apply(node: &Node, shape: Shape, mut inputs: Vec<Band>, ranges: &[Interval], 
         Op::Conv(conv) => conv.relative_error(usize::MAX),
         Op::Scale(scale) => scale.factor_error,
         Op::AvgPool { window, .. } => gamma(window.taps()),
-        _ => 0.0,
+        Op::Input | Op::Activation(_) | Op::MaxPool(_) | Op::Add | Op::Gather { .. } | Op::Softmax => 0.0,
+        Op::Quantize(_) | Op::Dequantize(_) | Op::IntConv(_) | Op::IntPool(_) | Op::Table(_) => 0.0,
     };
-    inputs.iter_mut().for_each(|band| band.pad(2.0 * share + gamma(16), ranges));
+    // The mean and the half distance each err by that share.
+    inputs.iter_mut().for_each(|band| band.pad(2.0 * share + gamma(OPERATOR_ROUNDINGS), ranges));
     let band = inputs.swap_remove(0);
     Ok(match &node.op {
         Op::Conv(conv) => {
@@ -89,12 +91,12 @@ fn apply(node: &Node, shape: Shape, mut inputs: Vec<Band>, ranges: &[Interval], 
         }
         Op::Scale(scale) => band.scaled(scale),
         Op::Add => Band {
-            mean: field::add(&band.mean, &inputs[0].mean, channels),
-            half: field::add(&band.half, &inputs[0].half, channels),
+            mean: layer::add(&band.mean, &inputs[0].mean, channels),
+            half: layer::add(&band.half, &inputs[0].half, channels),
         },
         &Op::AvgPool { window, count_padding } => {
             let [mean, half] =
-                [band.mean, band.half].map(|field| field::average(window, count_padding, shapes, &field));
+                [band.mean, band.half].map(|layer| layer::average(window, count_padding, shapes, &layer));
             Band { mean, half }
         }
         Op::Gather { sources, .. } => band.gathered(sources, shapes, budget)?,
@@ -117,8 +119,8 @@ fn apply(node: &Node, shape: Shape, mut inputs: Vec<Band>, ranges: &[Interval], 
                 .for_each(|(range, _)| *range = Interval::point(0.0));
             let (kept, rest) = (band.gathered(&winners, shapes, budget)?, Band::constant(&pooled, node.shape));
             Band {
-                mean: field::add(&kept.mean, &rest.mean, channels),
-                half: field::add(&kept.half, &rest.half, channels),
+                mean: layer::add(&kept.mean, &rest.mean, channels),
+                half: layer::add(&kept.half, &rest.half, channels),
             }
         }
         Op::Input
@@ -144,17 +146,12 @@ fn apply(node: &Node, shape: Shape, mut inputs: Vec<Band>, ranges: &[Interval], 
 
 impl Band {
     fn constant(values: &[Interval], shape: Shape) -> Self {
-        let field = |part: fn(Interval) -> f64| {
-            let patch = |pixel: &[Interval]| {
-                Some(Patch {
-                    symbols: vec![0],
-                    coefficients: pixel.iter().map(|&value| part(value)).collect(),
-                    rests: Vec::new(),
-                })
-            };
-            values.chunks(shape.channels).map(patch).collect()
+        let layer = |part: fn(Interval) -> f64| {
+            let forms =
+                |pixel: &[Interval]| Some(PixelForms::constant(pixel.iter().map(|&value| part(value)).collect()));
+            values.chunks(shape.channels).map(forms).collect()
         };
-        Self { mean: field(Interval::middle), half: field(Interval::radius) }
+        Self { mean: layer(Interval::middle), half: layer(Interval::radius) }
     }
 
     /// Gives zeros to the pixels that read nothing.
@@ -162,11 +159,11 @@ impl Band {
         self.mean
             .iter_mut()
             .chain(&mut self.half)
-            .for_each(|patch| _ = patch.get_or_insert_with(|| Patch::zeros(vec![0], channels)));
+            .for_each(|forms| _ = forms.get_or_insert_with(|| PixelForms::zeros(vec![0], channels)));
         self
     }
 
-    fn pixels(&mut self) -> impl Iterator<Item = (&mut Patch, &mut Patch)> {
+    fn pixels(&mut self) -> impl Iterator<Item = (&mut PixelForms, &mut PixelForms)> {
         self.mean.iter_mut().flatten().zip(self.half.iter_mut().flatten())
     }
 
@@ -190,8 +187,8 @@ impl Band {
     }
 
     fn gathered(self, sources: &[Option<u32>], shapes: [Shape; 2], budget: Budget) -> Result<Self, Halt> {
-        let mean = field::gather(sources, shapes, &self.mean, budget)?;
-        Ok(Self { mean, half: field::gather(sources, shapes, &self.half, budget)? }.filled(shapes[1].channels))
+        let mean = layer::gather(sources, shapes, &self.mean, budget)?;
+        Ok(Self { mean, half: layer::gather(sources, shapes, &self.half, budget)? }.filled(shapes[1].channels))
     }
 
     fn scaled(mut self, scale: &Scale) -> Self {
@@ -200,6 +197,7 @@ impl Band {
             mean.scale(factors);
             half.scale(&factors.iter().map(|factor| factor.abs()).collect::<Vec<_>>());
             for ((mean, half), shift) in mean.constants().iter_mut().zip(half.constants()).zip(shifts) {
+                // The sum rounds by a share of the shift, in the mean and again when the bounds are read.
                 (*mean, *half) = (*mean + shift, *half + inflate(gamma(4) * shift.abs() + scale.shift_error));
             }
         }
@@ -214,15 +212,16 @@ impl Band {
             let factors = |part: fn(f64, f64) -> f64| {
                 lines.iter().map(|lines| part(lines.upper.0, lines.lower.0)).collect::<Vec<_>>()
             };
-            let mut new_mean = Patch::combine(
+            let mut new_mean = PixelForms::combine(
                 &[(mean, &factors(|u, l| (u + l) / 2.0)), (half, &factors(|u, l| (u.abs() - l.abs()) / 2.0))],
                 channels,
             );
-            let mut new_half = Patch::combine(
+            let mut new_half = PixelForms::combine(
                 &[(mean, &factors(|u, l| (u - l) / 2.0)), (half, &factors(|u, l| (u.abs() + l.abs()) / 2.0))],
                 channels,
             );
             for ((mean, half), lines) in new_mean.constants().iter_mut().zip(new_half.constants()).zip(&lines) {
+                // Both sums round by a share of the offsets, and again when the bounds are read.
                 let offsets = Interval::new(lines.lower.1, lines.upper.1);
                 (*mean, *half) =
                     (*mean + offsets.middle(), *half + offsets.radius() + inflate(gamma(8) * offsets.magnitude()));
@@ -230,15 +229,15 @@ impl Band {
             (*mean, *half) = (new_mean, new_half);
         }
         // Where the slopes differ, the padding before this operator reaches only one side.
-        self.pad(gamma(16), ranges);
+        self.pad(gamma(OPERATOR_ROUNDINGS), ranges);
         self
     }
 }
 
-fn pixel_bounds(mean: &Patch, half: &Patch, ranges: &[Interval]) -> Vec<Interval> {
+fn pixel_bounds(mean: &PixelForms, half: &PixelForms, ranges: &[Interval]) -> Vec<Interval> {
     let (channels, ones) = (mean.channels(), vec![1.0; mean.channels()]);
     let [lower, upper] = [-1.0, 1.0]
-        .map(|sign| Patch::combine(&[(mean, &ones), (half, &vec![sign; channels])], channels).spread(ranges));
+        .map(|sign| PixelForms::combine(&[(mean, &ones), (half, &vec![sign; channels])], channels).spread(ranges));
     (0..channels).map(|channel| Interval::new(lower.range(channel).low, upper.range(channel).high)).collect()
 }
 
@@ -255,8 +254,7 @@ impl Lines {
         let along = |curve: Curve| parallel(curve.slope(z), curve.residual(curve.slope(z), z));
         match activation {
             _ if !z.is_finite() => parallel(0.0, activation.range(z)),
-            Activation::Sigmoid => along(Curve::Sigmoid),
-            Activation::Tanh => along(Curve::Tanh),
+            Activation::Sigmoid | Activation::Tanh => along(Curve::Smooth(activation)),
             Activation::Clip { low, high } if low <= z.low && z.high <= high => parallel(1.0, Interval::point(0.0)),
             Activation::Clip { low: 0.0, high } if z.low < 0.0 && 0.0 < z.high && z.high <= high => {
                 Self { lower: (0.0, 0.0), ..along(Curve::Relu) }

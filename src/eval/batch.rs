@@ -102,8 +102,8 @@ fn convolve(conv: &Conv, node: &Node, patches: &Tensor) -> candle_core::Result<T
     let (groups, depth, rows) = (filter.groups, filter.depth(), batch * pixels);
     let left = patches.reshape((rows, taps, groups, depth))?.permute((2, 0, 1, 3))?.reshape((groups, rows, ()))?;
     let weights = match (node.placement(), patches.dtype()) {
-        (Some(placement), DType::F64) => placement.weights(filter, patches.device())?.clone(),
-        _ => filter.to_tensor(patches.device())?,
+        (Some(placement), DType::F64) => placement.weights(filter.for_device(), patches.device())?.clone(),
+        _ => Tensor::from_slice(&filter.weights, filter.for_device().shape, patches.device())?,
     };
     let right = weights.reshape((taps, groups, depth, ()))?.transpose(0, 1)?.reshape((groups, taps * depth, ()))?;
     rescale(&left.matmul(&right)?.transpose(0, 1)?.reshape((batch, pixels, filter.outputs))?, &conv.scale)

@@ -106,8 +106,8 @@ impl<'a> Convolution<'a> {
     }
 
     /// Writes the channels of each of `pixels` in turn into `out`, which holds zeros, and the
-    /// square of a bound on each pixel's rounding error into its place in `noise`.
-    pub fn compute(&self, pixels: &[usize], out: &mut [f64], noise: &mut [f64]) {
+    /// square of a bound on each pixel's rounding error into its place in `squared_errors`.
+    pub fn compute(&self, pixels: &[usize], out: &mut [f64], squared_errors: &mut [f64]) {
         let ([shape, output], Conv { filter, scale }) = (self.shapes, self.conv);
         let mut nonzero = Nonzero::new(self.input, shape);
         // For each kernel position: the places in `out` that it adds to, and the pixel that each reads.
@@ -122,9 +122,10 @@ impl<'a> Convolution<'a> {
             }
             let relative = match self.summation {
                 Summation::Plain => self.conv.relative_error(depth),
+                // Only the sum of what was lost rounds, and it is itself a sum of roundings.
                 Summation::Compensated => gamma(2 * depth * filter.window.taps()).powi(2),
             };
-            noise[pixel] = relative * self.window_norm * squares.sqrt();
+            squared_errors[pixel] = relative * self.window_norm * squares.sqrt();
         }
         let (group, mut lost) = match self.summation {
             Summation::Plain => (group_size(filter), Vec::new()),
@@ -145,13 +146,14 @@ impl<'a> Convolution<'a> {
             }
         }
         out.iter_mut().zip(lost).for_each(|(out, lost)| *out += lost);
-        let shift_noise = 2.0 * UNIT * length(&scale.shift) + scale.shift_error * (filter.outputs as f64).sqrt();
+        let shift_error = 2.0 * UNIT * length(&scale.shift) + scale.shift_error * (filter.outputs as f64).sqrt();
         for (&pixel, out) in pixels.iter().zip(out.chunks_mut(filter.outputs)) {
             out.iter_mut().zip(&scale.factor).for_each(|(out, factor)| *out *= factor);
             if self.summation == Summation::Compensated {
-                noise[pixel] += (gamma(3) + scale.factor_error) * length(out);
+                // Adding what was lost, the factor, and the shift.
+                squared_errors[pixel] += (gamma(3) + scale.factor_error) * length(out);
             }
-            noise[pixel] = (noise[pixel] + shift_noise).powi(2);
+            squared_errors[pixel] = (squared_errors[pixel] + shift_error).powi(2);
             out.iter_mut().zip(&scale.shift).for_each(|(out, shift)| *out += shift);
         }
     }

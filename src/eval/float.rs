@@ -12,19 +12,19 @@ use crate::{
 
 vectorised!(
     /// Writes the channels of each of `pixels` in turn into `out`, which holds zeros, and the square
-    /// of a bound on each pixel's rounding error into its place in `noise`.
+    /// of a bound on each pixel's rounding error into its place in `squared_errors`.
     pub(super) fn compute(
         graph: &Graph,
         node: &Node,
         inputs: [&Layer; 2],
         pixels: &[usize],
         out: &mut [f64],
-        noise: &mut [f64],
+        squared_errors: &mut [f64],
     ) {
         let (shape, channels) = (graph.shape_before(node), node.shape.channels);
         for (&pixel, out) in pixels.iter().zip(out.chunks_mut(channels)) {
             let error = compute_pixel(node, shape, inputs, pixel, out);
-            noise[pixel] = if error == 0.0 { 0.0 } else { (error * error).max(f64::MIN_POSITIVE) };
+            squared_errors[pixel] = if error == 0.0 { 0.0 } else { (error * error).max(f64::MIN_POSITIVE) };
         }
     }
 );
@@ -82,8 +82,8 @@ fn compute_pixel(node: &Node, shape: Shape, inputs: [&Layer; 2], pixel: usize, o
         }
         Op::Quantize(quantizer) => {
             for (out, &x) in out.iter_mut().zip(at(0, pixel)) {
-                let doubt = Interval::point(x).widen(inputs[0].error);
-                let (low, high) = (quantizer.code(doubt.low as f32), quantizer.code(doubt.high as f32));
+                let argument = Interval::point(x).widen(inputs[0].error);
+                let (low, high) = (quantizer.code(argument.low as f32), quantizer.code(argument.high as f32));
                 *out = if low == high { low } else { quantizer.code(x as f32).clamp(low, high) }.into();
                 error += f64::from(high - low);
             }
@@ -122,6 +122,7 @@ pub fn softmax(values: &mut [f64]) -> f64 {
     values.iter_mut().for_each(|value| *value = (*value - largest).exp());
     let total: f64 = values.iter().sum();
     values.iter_mut().for_each(|value| *value /= total);
-    // Rounding `x - largest` moves its power by at most one unit, as `t·exp(-t)` stays below 1.
+    // Rounding `x - largest` moves its power by at most one unit, as `t·exp(-t)` stays below 1. So a
+    // probability gets 16 units from its power, 16 and `2n` from the total, `n` more in length, and 8 spare.
     if total.is_nan() { f64::INFINITY } else { gamma(3 * values.len() + 40) }
 }

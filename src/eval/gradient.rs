@@ -2,7 +2,7 @@
 
 use super::Trace;
 use crate::{
-    graph::{Activation, Filter, Node, NodeId, Op, Shape},
+    graph::{Filter, Node, NodeId, Op, Shape},
     numeric::vectorised,
 };
 
@@ -80,13 +80,7 @@ impl Step<'_> {
             }
             Op::Input | Op::Add => &|_| 1.0,
             Op::Scale(scale) => &|index| scale.factor[index % scale.factor.len()],
-            Op::Activation(activation) => &|index| match *activation {
-                Activation::Clip { low, high } => f64::from(low < inputs[index] && inputs[index] < high),
-                Activation::LeakyRelu(slope) if inputs[index] < 0.0 => slope,
-                Activation::LeakyRelu(_) => 1.0,
-                Activation::Sigmoid => outputs[index] * (1.0 - outputs[index]),
-                Activation::Tanh => 1.0 - outputs[index].powi(2),
-            },
+            Op::Activation(activation) => &|index| activation.derivative(inputs[index]),
             Op::Quantize(quantizer) => &|index| {
                 let (code, scale) = (outputs[index] - f64::from(quantizer.zero), f64::from(quantizer.scale));
                 f64::from((inputs[index] / scale - code).abs() < 1.0) / scale

@@ -87,21 +87,9 @@ impl Sums {
                     add_integer_rows(steps, filter.rows(tap, channels), sums);
                     continue;
                 }
-                if filter.is_depthwise() {
-                    let weights = filter.rows(tap, channels).data;
-                    for (channel, &step) in channels.iter().map(|&channel| channel as usize).zip(steps) {
-                        let weight = i32::from(weights[channel]) - conv.weight_zero[channel];
-                        sums[channel] = sums[channel].wrapping_add(i32::from(step).wrapping_mul(weight));
-                    }
-                    continue;
-                }
-                for (&channel, &step) in channels.iter().zip(steps) {
-                    let (first, weights) = filter.row(tap, channel as usize);
-                    for ((sum, &weight), zero) in sums[first..].iter_mut().zip(weights).zip(&conv.weight_zero[first..])
-                    {
-                        *sum = sum.wrapping_add(i32::from(step).wrapping_mul(i32::from(weight) - zero));
-                    }
-                }
+                filter.add_grouped(tap, channels, steps, sums, |sum, step, weight, output| {
+                    *sum = sum.wrapping_add(i32::from(step).wrapping_mul(i32::from(weight) - conv.weight_zero[output]));
+                });
             }
         }
     }

@@ -217,8 +217,7 @@ vectorised!(
                     add_panels::<1>(&terms[..count], weights, width, column, sums);
                 } else {
                     for &(channel, x) in &terms[..count] {
-                        let (first, weights) = filter.row(tap, channel as usize);
-                        sums[first..].iter_mut().zip(weights).for_each(|(sum, weight)| *sum += x * weight);
+                        filter.add_grouped(tap, &[channel], &[x], sums, |sum, x, weight, _| *sum += x * weight);
                     }
                 }
             }

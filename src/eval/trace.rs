@@ -11,6 +11,14 @@ use crate::{
     numeric::rounding::inflate,
 };
 
+/// Which pixels of each layer a run computes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Pixels {
+    All,
+    /// Those that a changed input reaches.
+    Reached,
+}
+
 #[derive(Clone)]
 pub struct Trace<'a> {
     graph: &'a Graph,
@@ -40,7 +48,7 @@ impl<'a> Trace<'a> {
         let (layers, sums) = (graph.nodes().iter().map(blank).collect(), vec![Sums::default(); graph.nodes().len()]);
         let mut trace = Self { graph, summation, layers, sums };
         trace.layers[0].values = shape.stored(input.iter().map(|&value| value.into()));
-        trace.propagate(true);
+        trace.propagate(Pixels::All);
         trace
     }
 
@@ -49,13 +57,15 @@ impl<'a> Trace<'a> {
         let (shape, layer) = (self.graph.input_shape(), &mut self.layers[0]);
         layer.changed.clear();
         for (planar, value) in inputs {
-            if std::mem::replace(&mut layer.values[shape.stored_index(planar)], value.into()) != f64::from(value) {
+            let stored = &mut layer.values[shape.stored_index(planar)];
+            if *stored != f64::from(value) {
+                *stored = value.into();
                 layer.changed.push(planar % shape.pixels());
             }
         }
         layer.changed.sort_unstable();
         layer.changed.dedup();
-        self.propagate(false);
+        self.propagate(Pixels::Reached);
     }
 
     pub fn graph(&self) -> &'a Graph {
@@ -73,7 +83,7 @@ impl<'a> Trace<'a> {
     }
 
     /// Bounds the Euclidean length of the rounding error that a node itself adds.
-    pub fn noise(&self, node: NodeId) -> f64 {
+    pub fn local_error(&self, node: NodeId) -> f64 {
         inflate(self.layers[node].squared_local_errors.iter().sum::<f64>().sqrt())
     }
 
@@ -103,7 +113,7 @@ impl<'a> Trace<'a> {
         self.values(self.graph.output())
     }
 
-    fn propagate(&mut self, is_first: bool) {
+    fn propagate(&mut self, pixels_due: Pixels) {
         let mut fresh = Vec::new();
         for (id, node) in self.graph.nodes().iter().enumerate().skip(1) {
             let (before, after) = self.layers.split_at_mut(id);
@@ -111,7 +121,7 @@ impl<'a> Trace<'a> {
             let (layer, shape) = (&mut after[0], self.graph.shape_before(node));
             let carried: f64 = node.inputs.iter().map(|&input| before[input].error).sum();
             let pixels = match &node.op {
-                _ if is_first => std::mem::take(&mut layer.changed),
+                _ if pixels_due == Pixels::All => std::mem::take(&mut layer.changed),
                 // Whether a code is in doubt depends on the error, which any change can move.
                 Op::Quantize(_) if carried > 0.0 => (0..node.shape.pixels()).collect(),
                 _ => reached_pixels(self.graph, node, inputs),
@@ -122,13 +132,13 @@ impl<'a> Trace<'a> {
             match &node.op {
                 Op::IntConv(conv) => self.sums[id].convolve(conv, inputs[0], shape, node.shape, &pixels, &mut fresh),
                 Op::Conv(conv) => {
-                    let (window_norm, summation) = (self.graph.gain(node).window_norm, self.summation);
+                    let (window_norm, summation) = (self.graph.lipschitz(node).window_norm, self.summation);
                     Convolution { conv, window_norm, summation, input: &inputs[0].values, shapes: [shape, node.shape] }
                         .compute(&pixels, &mut fresh, &mut layer.squared_local_errors);
                 }
                 _ => float::compute(self.graph, node, inputs, &pixels, &mut fresh, &mut layer.squared_local_errors),
             }
-            if is_first {
+            if pixels_due == Pixels::All {
                 (layer.values, layer.changed) = (std::mem::take(&mut fresh), pixels);
             } else {
                 layer.store(&pixels, fresh.chunks(node.shape.channels));
@@ -136,7 +146,7 @@ impl<'a> Trace<'a> {
             let carried = match node.op {
                 Op::Quantize(_) => 0.0,
                 _ if carried == 0.0 => 0.0,
-                _ => self.graph.gain(node).stretch(carried),
+                _ => self.graph.lipschitz(node).stretch(carried),
             };
             layer.error = inflate(carried + layer.squared_local_errors.iter().sum::<f64>().sqrt());
         }

@@ -57,9 +57,8 @@ impl Builder {
         ensure!(len <= LARGEST_LAYER, "it holds {len} values, and the limit for a layer is {LARGEST_LAYER}");
         self.values += len;
         ensure!(self.values <= LARGEST_GRAPH, "the layers hold more than the limit of {LARGEST_GRAPH} values");
-        let (gains, placement) = Default::default();
-        let precision = self.precision;
-        self.nodes.push(Node { name: name.into(), op, inputs: inputs.into(), shape, precision, gains, placement });
+        let (precision, derived) = (self.precision, Default::default());
+        self.nodes.push(Node { name: name.into(), op, inputs: inputs.into(), shape, precision, derived });
         Ok(self.nodes.len() - 1)
     }
 
@@ -142,7 +141,7 @@ fn output_shape(op: &Op, input: Shape) -> Result<Shape> {
         }
         Op::Activation(Activation::LeakyRelu(slope)) => ensure!(slope.is_finite(), "its slope is {slope}"),
         Op::Input => anyhow::bail!("a graph has one input"),
-        Op::Activation(_) | Op::Add | Op::Table(_) => {}
+        Op::Activation(Activation::Sigmoid | Activation::Tanh) | Op::Add | Op::Table(_) => {}
     }
     Ok(input)
 }

@@ -5,6 +5,7 @@ use anyhow::{Result, ensure};
 use super::{Scale, Window};
 use crate::numeric::{
     Product, Rows,
+    device::Weights,
     rounding::{gamma, two_sum},
     vectorised,
 };
@@ -80,6 +81,29 @@ impl<T: Copy + Default> Filter<T> {
         (channel / self.depth() * width, &self.weights[(tap * self.inputs + channel) * width..][..width])
     }
 
+    /// One kernel position of a convolution in several groups, for any type of sum. `add` gets each
+    /// output channel's sum that a value feeds, with the value, the weight and the channel.
+    #[inline(always)]
+    pub fn add_grouped<S, V: Copy>(
+        &self,
+        tap: usize,
+        channels: &[u32],
+        values: &[V],
+        sums: &mut [S],
+        add: impl Fn(&mut S, V, T, usize),
+    ) {
+        let terms = channels.iter().map(|&channel| channel as usize).zip(values.iter().copied());
+        if self.is_depthwise() {
+            let weights = self.rows(tap, channels).data;
+            return terms.for_each(|(channel, value)| add(&mut sums[channel], value, weights[channel], channel));
+        }
+        for (channel, value) in terms {
+            let (first, weights) = self.row(tap, channel);
+            let outputs = sums[first..].iter_mut().zip(weights).zip(first..);
+            outputs.for_each(|((sum, &weight), output)| add(sum, value, weight, output));
+        }
+    }
+
     pub fn map<U>(&self, convert: impl Fn(T) -> U) -> Filter<U> {
         let Self { window, groups, inputs, outputs, .. } = *self;
         Filter {
@@ -103,23 +127,15 @@ impl Filter<f32> {
             return Product { left: values, left_steps: (channels.len(), 1), right, targets, width }
                 .stream_to(out, width);
         }
-        if self.is_depthwise() {
-            let weights = self.rows(tap, channels).data;
-            for (&target, values) in targets.iter().zip(values.chunks(channels.len().max(1))) {
-                let sums = &mut out[target as usize * self.outputs..];
-                channels.iter().zip(values).for_each(|(&channel, value)| {
-                    sums[channel as usize] += value * f64::from(weights[channel as usize])
-                });
-            }
-            return;
+        for (&target, values) in targets.iter().zip(values.chunks(channels.len().max(1))) {
+            let sums = &mut out[target as usize * self.outputs..];
+            self.add_grouped(tap, channels, values, sums, |sum, value, weight, _| *sum += value * f64::from(weight));
         }
-        for (index, &channel) in channels.iter().enumerate() {
-            let (first, weights) = self.row(tap, channel as usize);
-            for (&target, value) in targets.iter().zip(values[index..].iter().step_by(channels.len())) {
-                let sums = &mut out[target as usize * self.outputs + first..];
-                sums.iter_mut().zip(weights).for_each(|(sum, &weight)| *sum += value * f64::from(weight));
-            }
-        }
+    }
+
+    /// The weights as a device takes them.
+    pub fn for_device(&self) -> Weights<'_> {
+        Weights { entries: &self.weights, shape: (self.window.taps(), self.inputs, self.width()) }
     }
 }
 
@@ -163,6 +179,8 @@ impl Conv {
     /// `nonzero` channels that are not zero.
     pub fn relative_error(&self, nonzero: usize) -> f64 {
         let (taps, depth) = (self.filter.window.taps(), nonzero.min(self.filter.depth()));
+        // One group sums each kernel position apart, and then adds those. Several keep one running sum of
+        // rounded products. The factor and the shift round once each.
         let roundings = if self.filter.groups == 1 { depth + taps } else { depth * taps + 1 };
         gamma(roundings + 2) + self.scale.factor_error
     }

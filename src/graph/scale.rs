@@ -15,19 +15,19 @@ pub struct Scale {
     /// How far a shift can be from the model's real one.
     pub shift_error: f64,
     /// What rounding each factor and shift lost. With that, the errors are [`FINER`](crate::numeric::FINER).
-    rests: Vec<[f64; 2]>,
+    los: Vec<[f64; 2]>,
 }
 
 impl Scale {
     fn new(entries: impl Iterator<Item = [Double; 2]>, factor_error: f64) -> Self {
-        let ((factor, shift), rests) =
-            entries.map(|[factor, shift]| ((factor.head, shift.head), [factor.rest, shift.rest])).unzip();
-        Self { factor, shift, factor_error, shift_error: 0.0, rests }
+        let ((factor, shift), los) =
+            entries.map(|[factor, shift]| ((factor.hi, shift.hi), [factor.lo, shift.lo])).unzip();
+        Self { factor, shift, factor_error, shift_error: 0.0, los }
     }
 
     /// For numbers that are the model's own.
     pub fn exact(factor: Vec<f64>, shift: Vec<f64>) -> Self {
-        Self { rests: vec![[0.0; 2]; shift.len()], factor, shift, factor_error: 0.0, shift_error: 0.0 }
+        Self { los: vec![[0.0; 2]; shift.len()], factor, shift, factor_error: 0.0, shift_error: 0.0 }
     }
 
     pub fn shifting(shift: Vec<f64>) -> Self {
@@ -55,9 +55,8 @@ impl Scale {
         let mut shift_error = 0.0f64;
         let entry = |index: usize| {
             let ([factor, shift], [next_factor, next_shift]) = (self.entry(index), next.entry(index));
-            let rounding =
-                (next.factor_error + 2.0 * UNIT) * ((shift.head * next_factor.head).abs() + next_shift.head.abs());
-            shift_error = shift_error.max(rounding + next_factor.head.abs() * self.shift_error + next.shift_error);
+            let rounding = (next.factor_error + 2.0 * UNIT) * ((shift.hi * next_factor.hi).abs() + next_shift.hi.abs());
+            shift_error = shift_error.max(rounding + next_factor.hi.abs() * self.shift_error + next.shift_error);
             [factor * next_factor, shift * next_factor + next_shift]
         };
         let scale = Self::new((0..self.shift.len()).map(entry), inflate(self.factor_error + next.factor_error + UNIT));
@@ -76,8 +75,8 @@ impl Scale {
 
     /// A factor and its shift, in twice the precision.
     pub fn entry(&self, index: usize) -> [Double; 2] {
-        let [factor, shift] = self.rests[index];
-        [Double { head: self.factor[index], rest: factor }, Double { head: self.shift[index], rest: shift }]
+        let [factor, shift] = self.los[index];
+        [Double { hi: self.factor[index], lo: factor }, Double { hi: self.shift[index], lo: shift }]
     }
 
     pub fn largest_factor(&self) -> f64 {

@@ -24,6 +24,14 @@ impl Interval {
         Self { low: low.max(f64::NEG_INFINITY), high: high.min(f64::INFINITY) }
     }
 
+    pub fn at_least(low: f64) -> Self {
+        Self::new(low, f64::INFINITY)
+    }
+
+    pub fn at_most(high: f64) -> Self {
+        Self::new(f64::NEG_INFINITY, high)
+    }
+
     #[inline]
     pub fn point(value: f64) -> Self {
         Self::new(value, value)

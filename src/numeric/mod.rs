@@ -1,6 +1,8 @@
 //! Arithmetic with known rounding error, and the kernels that do the heavy work.
+//!
+//! Every proof rests on the bounds here, which follow the standard model of floating point (Higham,
+//! *Accuracy and Stability of Numerical Algorithms*).
 
-mod columns;
 pub mod device;
 mod double;
 mod integer;
@@ -10,13 +12,11 @@ mod lanes;
 pub mod norm;
 mod product;
 pub mod rounding;
-mod tile;
 
-pub use columns::Columns;
 pub use double::{Double, FINER};
 pub use integer::add_integer_rows;
 pub use interval::Interval;
 pub(crate) use kernel::vectorised;
 pub use kernel::{Rows, multiply_adds};
 pub use lanes::{LANES, Lanes, Wide};
-pub use product::Product;
+pub use product::{Columns, Product};

@@ -5,17 +5,22 @@ use std::hint::select_unpredictable;
 /// The largest relative error of one rounded operation.
 pub const UNIT: f64 = f64::EPSILON / 2.0;
 
+/// Added to a divisor that may be zero, where no proof rests on the quotient.
+pub const TINY: f64 = 1e-300;
+
 /// Covers what underflow can lose, also in a sum of squares.
 const UNDERFLOW: f64 = 1e-140;
 
 /// Bounds the error of a result that each term reaches through `steps` roundings, as a share of
-/// the sum of the terms' magnitudes.
+/// the sum of the terms' magnitudes. This is `n·u / (1 - n·u)` for any `n` under 9·10⁹.
 #[inline]
 pub fn gamma(steps: usize) -> f64 {
     steps as f64 * (UNIT * (1.0 + 1e-6))
 }
 
 /// Turns an error bound that was itself computed in `f64` into a true one. NaN becomes infinite.
+///
+/// Such a bound sums terms of one sign, and a millionth covers 9·10⁹ roundings of them.
 #[inline]
 pub fn inflate(error: f64) -> f64 {
     if error == 0.0 {

@@ -1,4 +1,4 @@
-//! The fast evaluator against plain loops, and the operator norms against power iteration.
+//! The fast evaluator aboundst plain loops, and the operator norms aboundst power iteration.
 
 use auditor::{
     eval::{Summation, Trace, gradient},
@@ -53,7 +53,7 @@ fn plain_sum(conv: &IntConv, shapes: [Shape; 2], codes: &[f64], index: usize) ->
 }
 
 #[test]
-fn convolutions_match_plain_loops_within_their_noise() {
+fn convolutions_match_plain_loops_within_their_error_bound() {
     for (seed, family) in (0..16).flat_map(|seed| [(seed, Family::Piecewise), (seed, Family::Integer)]) {
         let (graph, image) =
             (graphs::network(family, seed, 0.0), graphs::image(&mut graphs::random(seed), INPUT.len()));
@@ -68,7 +68,10 @@ fn convolutions_match_plain_loops_within_their_noise() {
                         (exact_output(conv, shapes, input, index) - BigRational::from_float(values[index]).unwrap())
                             .abs()
                     };
-                    assert!((0..values.len()).map(error).max() <= BigRational::from_float(trace.noise(id)), "{seed}");
+                    assert!(
+                        (0..values.len()).map(error).max() <= BigRational::from_float(trace.local_error(id)),
+                        "{seed}"
+                    );
                 }
                 Op::IntConv(conv) => {
                     let sums: Vec<_> = (0..values.len()).map(|index| plain_sum(conv, shapes, input, index)).collect();
@@ -116,7 +119,7 @@ fn gradients_match_differences() {
 }
 
 #[test]
-fn a_convolutions_gain_lies_just_above_power_iteration() {
+fn a_convolutions_lipschitz_bound_lies_just_above_power_iteration() {
     let square = Window::sliding([3, 3]).padded([1, 1]);
     let windows = [
         square,
@@ -136,8 +139,8 @@ fn a_convolutions_gain_lies_just_above_power_iteration() {
             let back = gradient(&trace, &image);
             vector = back.iter().map(|value| (value / length(&back)) as f32).collect();
         }
-        let (gain, allowed) =
-            (graph.gain(&graph.nodes()[1]).lipschitz, if window.stride == [1, 1] { 1.3 } else { 2.0 });
-        assert!(attained <= gain && gain <= allowed * attained, "{window:?} {size}: {attained} {gain}");
+        let (bound, allowed) =
+            (graph.lipschitz(&graph.nodes()[1]).constant, if window.stride == [1, 1] { 1.3 } else { 2.0 });
+        assert!(attained <= bound && bound <= allowed * attained, "{window:?} {size}: {attained} {bound}");
     }
 }

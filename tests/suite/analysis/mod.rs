@@ -5,6 +5,7 @@ mod evaluation;
 mod exact;
 mod graphs;
 mod search;
+mod shortcuts;
 mod soundness;
 
 use std::time::Duration;

@@ -1,0 +1,94 @@
+//! A pass in plain `f64`. Each neuron's base is its value on the image, and its form says how it moves.
+
+use std::borrow::Cow;
+
+use super::{
+    arithmetic::{Arithmetic, Site},
+    conv::{Aids, Screen, convolve},
+    layer::{self, LayerForms, convolve_inputs, input_forms, scale_all},
+};
+use crate::{
+    domain::Halt,
+    eval::Trace,
+    graph::{Conv, Node, NodeId, Op, Scale},
+    heuristics::Shortcut,
+    numeric::rounding::gamma,
+};
+
+/// One rounding, as a share of the rounded result.
+const ONE_ROUNDING: usize = 2;
+
+pub struct Float64;
+
+impl Arithmetic for Float64 {
+    fn base<'t>(&self, trace: &'t Trace, node: NodeId, pixel: usize) -> Cow<'t, [f64]> {
+        let channels = trace.graph().nodes()[node].shape.channels;
+        trace.values(node)[pixel * channels..][..channels].into()
+    }
+
+    fn base_error(&self, trace: &Trace, node: NodeId) -> f64 {
+        trace.local_error(node)
+    }
+
+    /// A convolution needs no forms of the input, since its own are simply its weights.
+    fn input(&self, trace: &Trace, indices: &[usize]) -> LayerForms {
+        let nodes = trace.graph().nodes();
+        let needs_forms = |node: &Node| node.inputs.contains(&0) && !matches!(node.op, Op::Conv(_));
+        if nodes.len() == 1 || nodes.iter().any(needs_forms) {
+            input_forms(nodes[0].shape, indices)
+        } else {
+            Vec::new()
+        }
+    }
+
+    fn complete(&self, _forms: &mut LayerForms, _channels: usize) {}
+
+    fn error_share(&self) -> f64 {
+        1.0
+    }
+
+    fn convolve(&self, site: &Site, conv: &Conv, forms: LayerForms) -> Result<(LayerForms, f64), Halt> {
+        if site.node().inputs == [0] {
+            let mut forms = convolve_inputs(&conv.filter, site.shapes(), site.indices, site.budget)?;
+            scale_all(&mut forms, &conv.scale.factor);
+            let error = (gamma(ONE_ROUNDING) + conv.scale.factor_error) * site.reach(&forms);
+            return Ok((forms, error));
+        }
+        let aids = Aids { placement: site.node().placement(), screen: screen(site) };
+        let (mut forms, load) = convolve(&conv.filter, aids, site.shapes(), forms, &site.skeleton.ranges, site.budget)?;
+        if conv.scale.factor.iter().any(|&factor| factor != 1.0) {
+            scale_all(&mut forms, &conv.scale.factor);
+        }
+        Ok((forms, conv.relative_error(load.depth) * site.lipschitz().window_norm * load.reach))
+    }
+
+    fn rescale(&self, site: &Site, scale: &Scale, forms: &mut LayerForms) -> f64 {
+        for (pixel, forms) in forms.iter_mut().enumerate() {
+            forms.iter_mut().for_each(|forms| forms.scale(scale.at(pixel, site.node().shape.channels).0));
+        }
+        (gamma(ONE_ROUNDING) + scale.factor_error) * site.reach(forms)
+    }
+
+    fn add(&self, site: &Site, first: &LayerForms, second: &LayerForms) -> (LayerForms, f64) {
+        let sum = layer::add(first, second, site.node().shape.channels);
+        let error = gamma(ONE_ROUNDING) * site.reach(&sum);
+        (sum, error)
+    }
+
+    fn add_constant(&self, _site: &Site, _forms: &mut LayerForms, _constant: f64) -> f64 {
+        0.0
+    }
+
+    fn take_knee(&self, _forms: &mut LayerForms, knee: f64) -> f64 {
+        knee
+    }
+}
+
+/// A screen for a convolution whose only reader is flat below some point.
+fn screen<'a>(site: &Site<'a>) -> Option<Screen<'a>> {
+    let (graph, shortcuts) = (site.trace.graph(), &*site.skeleton.shortcuts);
+    let mut readers = graph.nodes()[site.id..].iter().filter(|node| node.inputs.contains(&site.id));
+    let (Op::Activation(activation), None) = (&readers.next()?.op, readers.next()) else { return None };
+    let floor = activation.flat_below().filter(|_| shortcuts.allows(Shortcut::ChannelScreening))?;
+    Some(Screen { base: site.trace.values(site.id), floor, filter_norm: site.lipschitz().filter_norm, shortcuts })
+}

@@ -1,0 +1,149 @@
+//! Lipschitz bounds: how much each operator can stretch the Euclidean distance between two inputs.
+
+use std::f64::consts::PI;
+
+use ndarray::{Array2, Array3, s};
+
+use super::{Conv, Op, Shape, Window};
+use crate::numeric::{norm::Matrix, rounding::inflate};
+
+/// Proved bounds for one node.
+#[derive(Clone, Copy, Debug)]
+pub struct Lipschitz {
+    /// Bounds `‖f(x) - f(y)‖ / ‖x - y‖`. It is infinite for an operator that jumps.
+    pub constant: f64,
+    /// For a convolution, bounds `‖|W|x‖ / ‖x‖` over the values `x` of one window.
+    pub window_norm: f64,
+    /// The same for any one output channel.
+    pub filter_norm: f64,
+}
+
+impl Lipschitz {
+    /// The distance after the node, given that before it. Equal inputs give equal outputs.
+    pub fn stretch(self, distance: f64) -> f64 {
+        if distance == 0.0 { 0.0 } else { self.constant * distance }
+    }
+
+    pub(super) fn of(op: &Op, input: Shape, output: Shape) -> Self {
+        let constant = match op {
+            Op::Conv(conv) => return of_convolution(conv, input, output),
+            Op::Input | Op::Add => 1.0,
+            Op::Scale(scale) => scale.largest_factor(),
+            Op::Activation(activation) => activation.slopes().magnitude(),
+            Op::MaxPool(window) => (window.overlap(output) as f64).sqrt(),
+            Op::AvgPool { window, count_padding } => {
+                let divisors = (0..output.pixels()).map(|pixel| window.divisor(input, output, pixel, *count_padding));
+                (window.overlap(output) as f64 / divisors.min().unwrap_or(1) as f64).sqrt()
+            }
+            Op::Gather { sources, .. } => {
+                let mut copies = vec![0u32; input.len()];
+                sources.iter().flatten().for_each(|&source| copies[source as usize] += 1);
+                f64::from(copies.into_iter().max().unwrap_or(0)).sqrt()
+            }
+            // Its Jacobian is `diag(p) - ppᵀ`, whose rows sum in magnitude to `2p(1 - p)`.
+            Op::Softmax => 0.5,
+            // Codes differ by whole steps. Two values of up to 2¹⁷ steps, each rounded to `f32`, add 2⁻⁶ of one.
+            Op::Dequantize(quantizer) => 1.02 * f64::from(quantizer.scale),
+            Op::Quantize(_) | Op::IntConv(_) | Op::IntPool(_) | Op::Table(_) => f64::INFINITY,
+        };
+        Self { constant: inflate(constant), window_norm: 0.0, filter_norm: 0.0 }
+    }
+}
+
+/// Groups act on their own channels, so the largest of them decides.
+fn of_convolution(conv: &Conv, input: Shape, output: Shape) -> Lipschitz {
+    let (window, overlap) = (conv.filter.window, (conv.filter.window.overlap(output) as f64).sqrt());
+    let mut bounds = Lipschitz { constant: 0.0, window_norm: 0.0, filter_norm: 0.0 };
+    for group in 0..conv.filter.groups {
+        let taps = scaled_taps(conv, group);
+        let (count, rows, columns) = taps.dim();
+        let stacked = taps.view().into_shape_with_order((count * rows, columns)).expect("the taps are contiguous");
+        let mut squares = vec![0.0; columns];
+        for row in stacked.rows() {
+            squares
+                .iter_mut()
+                .zip(row.as_slice().expect("the taps are contiguous"))
+                .for_each(|(sum, &weight)| *sum += f64::from(weight).powi(2));
+        }
+        bounds.filter_norm =
+            squares.into_iter().fold(bounds.filter_norm, |largest, sum| inflate(sum.sqrt() + 1e-30).max(largest));
+        let wide = if columns <= count * rows { stacked.reversed_axes() } else { stacked };
+        let matrix = Matrix { entries: wide.to_owned(), is_complex: false };
+        let frobenius = matrix.frobenius();
+        // Covers rounding the scaled weights to `f32`, and summing them with rounded phases.
+        let rounding = (count + 4) as f64 * 2.0 * f64::from(f32::EPSILON) * (count as f64).sqrt() * frobenius + 1e-30;
+        bounds.window_norm = bounds.window_norm.max(inflate(frobenius + rounding));
+        let by_frequency =
+            (overlap > 2.0 || window.stride != [1, 1]).then(|| spectrum_peak(&taps, window, input, rounding)).flatten();
+        // Each window is multiplied by one matrix, and a pixel lies in few windows.
+        let norm = match by_frequency {
+            Some(peak) if window.stride == [1, 1] => peak,
+            _ => (overlap * (matrix.spectral(0.0) + rounding)).min(by_frequency.unwrap_or(f64::INFINITY)),
+        };
+        bounds.constant = bounds.constant.max(inflate(norm));
+    }
+    bounds
+}
+
+/// One group's weights times their channel's factor, by kernel position, input and output.
+fn scaled_taps(conv: &Conv, group: usize) -> Array3<f32> {
+    let filter = &conv.filter;
+    let (depth, width) = (filter.depth(), filter.width());
+    let factors = &conv.scale.factor[group * width..][..width];
+    let mut entries = Vec::with_capacity(filter.window.taps() * depth * width);
+    for (tap, channel) in ndarray::indices((filter.window.taps(), depth)) {
+        let (_, weights) = filter.row(tap, group * depth + channel);
+        entries.extend(weights.iter().zip(factors).map(|(&weight, factor)| (f64::from(weight) * factor) as f32));
+    }
+    Array3::from_shape_vec((filter.window.taps(), depth, width), entries).expect("one entry for each index")
+}
+
+/// A padded convolution is part of a circular one on a slightly larger image, whose norm is the
+/// largest of one small complex matrix for each frequency. Gives nothing if that costs too much.
+fn spectrum_peak(taps: &Array3<f32>, window: Window, input: Shape, rounding: f64) -> Option<f64> {
+    const MOST_MULTIPLICATIONS: usize = 1 << 30;
+    // On a large image, fewer frequencies do: between samples, a trigonometric polynomial falls
+    // from its peak no faster than the cosine of its degree.
+    let sample = |axis: usize, size: usize| {
+        let span = (window.kernel[axis] - 1) * window.dilation[axis];
+        let (before, after) = (window.pad_before[axis], window.pad_after[axis]);
+        let exact = (size + before.max(after)).max(size + before + after - span);
+        match 8 * span {
+            0 => (1, 1.0),
+            enough if enough < exact => (enough, (PI / 16.0).cos()),
+            _ => (exact, 1.0),
+        }
+    };
+    let ((rows, row_fall), (columns, column_fall)) = (sample(0, input.height), sample(1, input.width));
+    let (count, inputs, outputs) = taps.dim();
+    let (short, long) = (inputs.min(outputs), inputs.max(outputs));
+    if [columns, short, long, short + count].iter().fold(rows, |cost, &factor| cost.saturating_mul(factor))
+        > MOST_MULTIPLICATIONS
+    {
+        return None;
+    }
+    let taps = if inputs <= outputs { taps.view() } else { taps.view().permuted_axes([0, 2, 1]) };
+    let taps = taps.as_standard_layout();
+    // A frequency that is no more than a little above the peak so far is not worth refining.
+    let (mut peak, mut enough) = (0.0f64, 0.0);
+    // Opposite frequencies give conjugate matrices.
+    for (i, j) in ndarray::indices((rows, columns / 2 + 1)) {
+        if (rows - i) % rows < i && (columns - j) % columns == j {
+            continue;
+        }
+        let mut entries = Array2::zeros((short, 2 * long));
+        for (tap, weights) in taps.outer_iter().enumerate() {
+            let offset = [tap / window.kernel[1] * window.dilation[0], tap % window.kernel[1] * window.dilation[1]];
+            let turns = (i * offset[0] % rows) as f64 / rows as f64 + (j * offset[1] % columns) as f64 / columns as f64;
+            let (sine, cosine) = (2.0 * PI * turns).sin_cos();
+            entries.slice_mut(s![.., ..long]).scaled_add(cosine as f32, &weights);
+            entries.slice_mut(s![.., long..]).scaled_add(sine as f32, &weights);
+        }
+        let norm = Matrix { entries, is_complex: true }.spectral(enough);
+        if norm > enough {
+            enough = 1.05 * norm;
+        }
+        peak = peak.max(norm);
+    }
+    Some((peak + rounding) / (row_fall * column_fall))
+}

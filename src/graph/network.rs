@@ -1,0 +1,147 @@
+//! Nodes, and the graph of them.
+
+use std::sync::{Arc, OnceLock};
+
+use rayon::prelude::*;
+
+use super::{Lipschitz, Op, Precision, Quantizer, RealCounterpart, Shape};
+use crate::numeric::device::{Device, Placement};
+
+/// The position of a node in [`Graph::nodes`].
+pub type NodeId = usize;
+
+/// What is derived from a node on first use, and then kept.
+#[derive(Debug, Default)]
+pub(super) struct Derived {
+    lipschitz: OnceLock<Lipschitz>,
+    real_counterpart: OnceLock<RealCounterpart>,
+    placement: OnceLock<Placement>,
+}
+
+#[derive(Debug)]
+pub struct Node {
+    /// The user's name for the layer.
+    pub name: String,
+    pub op: Op,
+    pub inputs: Vec<NodeId>,
+    pub shape: Shape,
+    /// The type in which the runtime holds its results, unless they are codes.
+    pub precision: Precision,
+    pub(super) derived: Derived,
+}
+
+impl Node {
+    pub fn placement(&self) -> Option<&Placement> {
+        self.derived.placement.get()
+    }
+
+    /// Gives nothing unless the node is an integer convolution.
+    pub fn real_counterpart(&self) -> Option<&RealCounterpart> {
+        let Op::IntConv(conv) = &self.op else { return None };
+        Some(self.derived.real_counterpart.get_or_init(|| RealCounterpart::of(conv)))
+    }
+}
+
+/// Nodes in the order of evaluation: the input first, and last the output, which is a vector.
+#[derive(Debug)]
+pub struct Graph {
+    pub(super) nodes: Vec<Node>,
+}
+
+impl Graph {
+    pub fn nodes(&self) -> &[Node] {
+        &self.nodes
+    }
+
+    pub fn input_shape(&self) -> Shape {
+        self.nodes[0].shape
+    }
+
+    pub fn output(&self) -> NodeId {
+        self.nodes.len() - 1
+    }
+
+    pub fn output_count(&self) -> usize {
+        self.nodes[self.output()].shape.len()
+    }
+
+    /// The shape of a node's first input.
+    pub fn shape_before(&self, node: &Node) -> Shape {
+        node.inputs.first().map_or(node.shape, |&input| self.nodes[input].shape)
+    }
+
+    /// Computed on first use.
+    pub fn lipschitz(&self, node: &Node) -> Lipschitz {
+        *node.derived.lipschitz.get_or_init(|| Lipschitz::of(&node.op, self.shape_before(node), node.shape))
+    }
+
+    /// Computes every Lipschitz bound now, on all of rayon's threads.
+    pub fn prepare(&self) {
+        self.nodes.par_iter().with_max_len(1).for_each(|node| _ = self.lipschitz(node));
+    }
+
+    /// Lets large work on this model go to `device`. A model keeps the first device it is given.
+    pub fn place_on(&self, device: &Arc<Device>) {
+        for node in &self.nodes {
+            node.derived.placement.get_or_init(|| Placement::new(device.clone()));
+        }
+    }
+
+    /// The quantizers that the input meets first, if every path from it starts with one. The
+    /// model is then constant on each cell that they cut.
+    pub fn input_quantizers(&self) -> Option<Vec<Quantizer>> {
+        let mut is_raw = vec![true];
+        let mut quantizers = Vec::new();
+        for node in &self.nodes[1..] {
+            let reads_raw = node.inputs.iter().any(|&input| is_raw[input]);
+            match node.op {
+                Op::Quantize(quantizer) if reads_raw => quantizers.push(quantizer),
+                Op::Gather { .. } => {}
+                _ if reads_raw => return None,
+                _ => {}
+            }
+            is_raw.push(reads_raw && matches!(node.op, Op::Gather { .. }));
+        }
+        (!is_raw[self.output()]).then_some(quantizers)
+    }
+
+    /// The multiply-adds of one run, padding included.
+    pub fn multiply_adds(&self) -> usize {
+        let weights = |node: &Node| match &node.op {
+            Op::Conv(conv) => conv.filter.weights.len(),
+            Op::IntConv(conv) => conv.filter.weights.len(),
+            _ => 0,
+        };
+        self.nodes.iter().map(|node| weights(node) * node.shape.pixels()).sum()
+    }
+
+    /// Whether the model ends in a quantized softmax, so that its outputs are probabilities already.
+    pub fn gives_probabilities(&self) -> bool {
+        let mut tail = std::iter::successors(self.nodes.last(), |node| Some(&self.nodes[*node.inputs.first()?]));
+        let ops = [(); 3].map(|()| tail.next().map(|node| &node.op));
+        matches!(ops, [Some(Op::Dequantize(_)), Some(Op::Quantize(_)), Some(Op::Softmax)])
+    }
+
+    /// For each node, the last one that reads it. The output's entry is past the end.
+    pub fn last_readers(&self) -> Vec<NodeId> {
+        let mut readers = vec![self.nodes.len(); self.nodes.len()];
+        self.nodes.iter().enumerate().for_each(|(id, node)| node.inputs.iter().for_each(|&input| readers[input] = id));
+        readers
+    }
+
+    pub fn has_quantizers(&self) -> bool {
+        self.nodes.iter().any(|node| matches!(node.op, Op::Quantize(_)))
+    }
+}
+
+/// Two graphs are equal when they compute in the same way, whatever their layers are called.
+impl PartialEq for Graph {
+    fn eq(&self, other: &Self) -> bool {
+        self.nodes.len() == other.nodes.len()
+            && self
+                .nodes
+                .iter()
+                .zip(&other.nodes)
+                .all(|(a, b)| a.shape == b.shape && a.inputs == b.inputs && a.op == b.op)
+    }
+}
