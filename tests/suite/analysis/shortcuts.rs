@@ -55,7 +55,7 @@ fn screening_channels_changes_no_bound() {
 
 #[test]
 fn pairing_saves_sets() {
-    let [on, off] = on_and_off(Shortcut::Pairing, dense_pair(8, 8, 1e-4), 8, 0.3, 1e-2);
+    let [on, off] = on_and_off(Shortcut::Pairing, dense_pair(3, 6, 1e-4), 3, 1.0, 1e-2);
     assert!(on.sets < off.sets);
 }
 
