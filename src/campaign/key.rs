@@ -4,6 +4,7 @@ use std::fmt;
 
 use rayon::prelude::*;
 use serde::Serialize;
+use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use super::{Extent, Patch, Plan, Variant};
@@ -11,6 +12,7 @@ use crate::analysis;
 
 /// A SHA-256 hash of all that determines a job's true ranges and the method that bounds them. Names,
 /// thresholds and limits are left out, so that a change to one of those re-judges what is stored.
+/// A margin is part of it, since agreement that is proved under one says nothing under a smaller one.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Key(pub [u8; 32]);
 
@@ -44,16 +46,25 @@ impl Plan {
         self.digests.par_iter().flat_map_iter(of_image).collect()
     }
 
-    /// With an image's digest, this fixes the network's input and the region's axes.
+    /// With an image's digest, this fixes the network's input and the region's set of inputs.
     fn region_key(&self, patch: &Patch) -> Key {
         let shape = self.dataset.shape();
         let normalisation = self.campaign.input.as_ref().map(|input| {
             let of_channel = |channel| [input.divisor(), input.mean(channel), input.std(channel)].map(f32::to_bits);
             (0..shape.channels).map(of_channel).collect::<Vec<_>>()
         });
-        let extent = match patch.extent {
-            Extent::Radius(radius) => ("radius", radius.to_bits()),
-            Extent::Levels(levels) => ("levels", levels.into()),
+        let extent = match &patch.extent {
+            Extent::Radius(radius) => json!({ "radius": radius }),
+            Extent::Levels(levels) => json!({ "levels": levels }),
+            Extent::Factors(factors) => {
+                factors.iter().map(|(factor, range)| (factor.to_string(), json!([range.low, range.high]))).collect()
+            }
+            Extent::Directions(directions) => {
+                let mut hash = Sha256::new();
+                directions.images().flatten().for_each(|value| hash.update(value.to_le_bytes()));
+                json!({ "directions": hex::encode(hash.finalize()), "radius": directions.radius })
+            }
+            Extent::Stuck => json!("stuck"),
         };
         let images = (
             [shape.channels, shape.height, shape.width],
@@ -66,6 +77,12 @@ impl Plan {
 
     fn variant_key(&self, variant: &Variant) -> Key {
         let digests = [&self.original.digest, &variant.model.digest];
-        Key::of(&(analysis::VERSION, digests, variant.require.outputs, self.campaign.search.method))
+        Key::of(&(
+            analysis::VERSION,
+            digests,
+            variant.require.outputs,
+            variant.require.margin,
+            self.campaign.search.method,
+        ))
     }
 }

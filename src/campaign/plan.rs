@@ -2,13 +2,13 @@
 
 use std::{collections::HashSet, iter, sync::Arc};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use rayon::prelude::*;
 
-use super::{Campaign, Extent, ModelEntry, Patch, Search, share_input_order};
+use super::{Campaign, ModelEntry, Patch, Search, share_input_order};
 use crate::{
-    analysis::{Requirement, Settings},
-    dataset::Dataset,
+    analysis::{Outputs, Requirement, Settings},
+    dataset::{Dataset, Layout, Normalisation},
     graph::Shape,
     import::{self, Engine, Model, ModelSpec},
     numeric::device::Device,
@@ -75,7 +75,7 @@ impl Plan {
         }
         campaign.check_normalisation(&dataset)?;
         let images = document.at("images.select", campaign.selection.apply(&dataset))?;
-        let regions = campaign.place_regions(&dataset)?;
+        let regions = campaign.place_regions(&dataset, &images)?;
         let variants = campaign.pair_variants(&original, models)?;
         let jobs = images.len().saturating_mul(regions.len()).saturating_mul(variants.len());
         let [count, limit] = [jobs, MOST_JOBS].map(text::count);
@@ -175,13 +175,19 @@ impl Campaign {
         }
     }
 
-    fn place_regions(&self, dataset: &Dataset) -> Result<Vec<Patch>> {
+    fn place_regions(&self, dataset: &Dataset, images: &[usize]) -> Result<Vec<Patch>> {
         let (mut patches, mut names) = (Vec::new(), HashSet::new());
         for (index, region) in self.regions.iter().enumerate() {
             let table = format!("region.{index}");
-            let fits = dataset.is_8_bit() || matches!(region.extent, Extent::Radius(_));
-            self.document.ensure(fits, &format!("{table}.levels"), "float images have no levels; give a `radius`")?;
-            for patch in self.document.at(&table, region.place(index, dataset.shape()))? {
+            let key = format!("{table}.{}", region.extent.key());
+            self.document.at(&key, region.extent.check_fits(dataset, self.input.as_ref()))?;
+            if let (true, Some(input)) = (region.extent.needs_pixels() && !dataset.is_8_bit(), &self.input) {
+                self.document.at(&key, check_valid_pixels(dataset, images, input))?;
+            }
+            let layout = self.source.layout.unwrap_or(Layout::Chw);
+            let placed = self.document.at(&table, region.place(index, dataset.shape(), layout))?;
+            self.document.ensure(region.extent.is_box(), &key, "the analysis does not take this kind of region yet")?;
+            for patch in placed {
                 let message = format_args!("`{}` is there twice; names must differ", patch.name);
                 self.document.ensure(names.insert(patch.name.clone()), &table, message)?;
                 patches.push(patch);
@@ -195,6 +201,11 @@ impl Campaign {
             let (name, table) = (&entry.name, &entry.model.table);
             let fits = original.check_comparable(&model).with_context(|| format!("the variant `{name}`"));
             self.document.at(&format!("{table}.file"), fits)?;
+            self.document.ensure(
+                entry.require.outputs == Outputs::Probabilities || !original.graph.gives_probabilities(),
+                &format!("{table}.outputs"),
+                "the original ends in a quantized softmax, so all variants must compare the same `outputs`",
+            )?;
             for graph in [&original.graph, &model.graph] {
                 self.document.at("search.method", self.search.method.check(graph, entry.require.outputs))?;
             }
@@ -208,6 +219,23 @@ impl Campaign {
         });
         paired.collect()
     }
+}
+
+/// Float images must be what the normalisation makes of pixels. Otherwise a factor of 1 would clip them into other images.
+fn check_valid_pixels(dataset: &Dataset, images: &[usize], normalisation: &Normalisation) -> Result<()> {
+    /// As a share of the way from black to white: far above float32's rounding, and far below a level.
+    const SLACK: f64 = 1e-5;
+    for &image in images {
+        for (channel, plane) in dataset.input(image, normalisation)?.chunks(dataset.shape().pixels()).enumerate() {
+            let valid = normalisation.valid(channel);
+            if let Some(value) = plane.iter().find(|&&value| !valid.widen(SLACK * valid.width()).contains(value.into()))
+            {
+                let [black, white] = [valid.low, valid.high].map(text::short);
+                bail!("image {image} holds {value}, but under [input] black is {black} and white is {white}");
+            }
+        }
+    }
+    Ok(())
 }
 
 /// Works in parallel. Of several errors it always gives the first, which rayon alone would not.

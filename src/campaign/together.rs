@@ -4,9 +4,19 @@ use anyhow::{Result, ensure};
 use sha2::{Digest, Sha256};
 
 use crate::{
+    analysis::Outputs,
     graph::{Builder, Op, Shape},
     import::{self, Layer, Model, ModelSpec},
 };
+
+impl From<Outputs> for import::Outputs {
+    fn from(outputs: Outputs) -> Self {
+        match outputs {
+            Outputs::Logits => Self::Logits,
+            Outputs::Probabilities => Self::Probabilities,
+        }
+    }
+}
 
 impl Model {
     /// Refuses a variant whose inputs or outputs are not those of this model.

@@ -7,8 +7,8 @@ use bytesize::ByteSize;
 
 use super::syntax::{self, Either, OneOrMany, Scalar};
 use crate::{
-    analysis::{Requirement, Settings},
-    campaign::{Campaign, Extent, ModelEntry, RegionSpec, Search, Sweep, VariantEntry, document::Document},
+    analysis::{Outputs, Requirement, Settings},
+    campaign::{Campaign, ModelEntry, Search, VariantEntry, document::Document},
     dataset::{ClassNames, Framing, Normalisation, Selection, Source},
     graph::Shape,
     import::{LayerList, ModelSpec},
@@ -27,7 +27,11 @@ impl Campaign {
             Some(output) => document.resolve("output", output)?,
             None => path.with_extension(if path.extension().is_some() { "" } else { "audit" }),
         };
-        let original = document.original(&file)?;
+        let mut original = document.original(&file)?;
+        let variants = document.variants(&file, &original)?;
+        if variants.iter().any(|variant| variant.require.outputs == Outputs::Probabilities) {
+            original.spec.outputs = Outputs::Probabilities.into();
+        }
         Ok(Self {
             path: path.into(),
             name,
@@ -36,7 +40,7 @@ impl Campaign {
             source: document.source(&file.images)?,
             selection: document.selection(&file.images)?,
             class_names: document.class_names(&file.images)?,
-            variants: document.variants(&file, &original)?,
+            variants,
             original,
             regions: document.regions(&file.region)?,
             search: document.search(&file.search)?,
@@ -60,23 +64,6 @@ pub fn time_limit(seconds: f64) -> Result<Duration> {
 }
 
 impl Document {
-    fn amount(&self, key: &str, value: Option<f64>) -> Result<Option<f64>> {
-        let name = key.rsplit('.').next().unwrap_or(key);
-        let is_valid = value.is_none_or(|value| value >= 0.0 && value.is_finite());
-        self.ensure(is_valid, key, format_args!("`{name}` must be a finite number from 0 up"))?;
-        Ok(value)
-    }
-
-    fn tuple<T: Copy, const N: usize>(&self, key: &str, list: Option<&[T]>, form: &str) -> Result<Option<[T; N]>> {
-        list.map(|list| list.try_into().map_err(|_| self.error(key, format_args!("expected {form}")))).transpose()
-    }
-
-    fn sample(&self, table: &str, size: Option<usize>, seed: Option<u64>) -> Result<(Option<usize>, u64)> {
-        self.ensure(size != Some(0), &format!("{table}.sample"), "a sample needs a size of at least 1")?;
-        self.ensure(size.is_some() || seed.is_none(), &format!("{table}.seed"), "`seed` needs a `sample`")?;
-        Ok((size, seed.unwrap_or(0)))
-    }
-
     fn normalisation(&self, input: &syntax::Input) -> Result<Normalisation> {
         let [mean, std] = [&input.mean, &input.std].map(|numbers| numbers.as_ref().map(Either::as_slice));
         for (name, numbers) in [("mean", mean), ("std", std)] {
@@ -178,6 +165,8 @@ impl Document {
         self.ensure(!file.variant.is_empty(), "variant", "a campaign needs at least one [[variant]]")?;
         let common = &file.require;
         let max_discrepancy = self.amount("require.max_discrepancy", common.max_discrepancy)?;
+        let margin = self.amount("require.margin", common.margin)?;
+        let asks_for_classes = file.variant.iter().any(|variant| variant.same_class.is_some());
         let share = self.share("require.share", common.share)?;
         let (mut entries, mut names, mut labels) = (Vec::new(), HashSet::new(), HashSet::new());
         for (index, variant) in file.variant.iter().enumerate() {
@@ -186,16 +175,22 @@ impl Document {
             let models = self.models(&table, &variant.model(), &file.images)?;
             let stem = || models[0].spec.file.file_stem().unwrap_or_default().to_string_lossy().into_owned();
             let name = self.unique_name(&key("name"), variant.name.clone().unwrap_or_else(stem), &mut names)?;
+            let same_class = variant.same_class.or(common.same_class);
+            let margin = self.amount(&key("margin"), variant.margin)?.or(margin);
+            let place = if variant.margin.is_some() { key("margin") } else { "require.margin".into() };
+            let is_idle = same_class.is_none() && margin.is_some() && (variant.margin.is_some() || !asks_for_classes);
+            self.ensure(!is_idle, &place, "`margin` needs `same_class = true`")?;
             let require = Requirement {
                 max_discrepancy: self.amount(&key("max_discrepancy"), variant.max_discrepancy)?.or(max_discrepancy),
-                same_class: variant.same_class.or(common.same_class).unwrap_or_default(),
-                margin: 0.0,
+                same_class: same_class.unwrap_or_default(),
+                margin: margin.filter(|_| same_class == Some(true)).map_or(0.0, f64::abs),
                 outputs: variant.outputs.or(common.outputs).unwrap_or_default(),
             };
             let share = self.share(&key("share"), variant.share)?.or(share);
             let has_several = models.len() > 1;
             for mut model in models {
                 model.spec.layers = model.spec.layers.or_else(|| original.spec.layers.clone());
+                model.spec.outputs = require.outputs.into();
                 let engine = model.spec.engine.filter(|_| has_several);
                 let label = engine.map_or_else(|| name.clone(), |engine| format!("{name} ({engine})"));
                 let label = self.unique_name(&key("engine"), label, &mut labels)?;
@@ -203,52 +198,6 @@ impl Document {
             }
         }
         Ok(entries)
-    }
-
-    fn unique_name(&self, key: &str, name: String, taken: &mut HashSet<String>) -> Result<String> {
-        self.ensure(!name.trim().is_empty(), key, "the name is empty")?;
-        self.ensure(taken.insert(name.clone()), key, format_args!("`{name}` is there twice; names must differ"))?;
-        Ok(name)
-    }
-
-    fn regions(&self, regions: &[syntax::Region]) -> Result<Vec<RegionSpec>> {
-        self.ensure(!regions.is_empty(), "region", "a campaign needs at least one [[region]]")?;
-        let mut names = HashSet::new();
-        let checked = regions.iter().enumerate().map(|(index, region)| {
-            let key = |name: &str| format!("region.{index}.{name}");
-            let name = region.name.clone().unwrap_or_else(|| format!("region{}", index + 1));
-            let extent = match (self.amount(&key("radius"), region.radius)?, region.levels) {
-                (Some(radius), None) => Extent::Radius(radius),
-                (None, Some(levels)) => {
-                    Extent::Levels(self.at(&key("levels"), levels.try_into().ok().context("`levels` is at most 255"))?)
-                }
-                _ => return Err(self.error(&key("levels"), "a region takes either `radius` or `levels`")),
-            };
-            let sweep = region.sweep.as_ref().map(|sweep| self.sweep(&key("sweep"), sweep)).transpose()?;
-            self.ensure(sweep.is_none() || region.at.is_none(), &key("at"), "a swept region takes no `at`")?;
-            self.ensure(sweep.is_none() || region.size.is_some(), &key("sweep"), "a swept region needs a `size`")?;
-            let size = self.tuple(&key("size"), region.size.as_deref(), "[rows, columns]")?;
-            self.ensure(size.is_none_or(|size| !size.contains(&0)), &key("size"), "the region is empty")?;
-            let channels = region.channels.as_ref().map(|channels| channels.as_slice().iter().copied().collect());
-            self.ensure(channels != Some([].into()), &key("channels"), "the list of channels is empty")?;
-            let at = self.tuple(&key("at"), region.at.as_deref(), "[row, column]")?.unwrap_or_default();
-            Ok(RegionSpec {
-                name: self.unique_name(&key("name"), name, &mut names)?,
-                at,
-                size,
-                channels,
-                extent,
-                sweep,
-            })
-        });
-        checked.collect()
-    }
-
-    fn sweep(&self, table: &str, sweep: &Either<syntax::Everywhere, syntax::Sweep>) -> Result<Sweep> {
-        let Either::Nested(sweep) = sweep else { return Ok(Sweep { stride: 1, sample: None, seed: 0 }) };
-        self.ensure(sweep.stride != Some(0), &format!("{table}.stride"), "the stride must be at least 1")?;
-        let (sample, seed) = self.sample(table, sweep.sample, sweep.seed)?;
-        Ok(Sweep { stride: sweep.stride.unwrap_or(1), sample, seed })
     }
 
     fn search(&self, search: &syntax::Search) -> Result<Search> {

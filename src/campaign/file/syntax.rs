@@ -159,6 +159,8 @@ model_table! {
         pub max_discrepancy: Option<f64>,
         /// Whether both models must give the same class everywhere.
         pub same_class: Option<bool>,
+        /// `same_class` applies only where the original's top logit leads its second by this much.
+        pub margin: Option<f64>,
         /// Which outputs are compared.
         #[serde(default, deserialize_with = "any_case")]
         pub outputs: Option<Outputs>,
@@ -167,13 +169,30 @@ model_table! {
     }
 }
 
-/// The inputs that may move, and how far.
+/// How an image may change: by factors, by a stuck pixel, along directions, or within a box.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 pub(super) struct Region {
     /// Default: "region1", "region2" and so on.
     pub name: Option<String>,
-    /// The row and column of its top-left pixel. Default: [0, 0].
+    /// The lowest and highest factor, as in torchvision: 0 is black, and 1 the image.
+    #[schemars(with = "Option<[f64; 2]>")]
+    pub brightness: Option<OneOrMany<f64>>,
+    /// The lowest and highest factor, as in torchvision: 0 is the mean grey, and 1 the image.
+    #[schemars(with = "Option<[f64; 2]>")]
+    pub contrast: Option<OneOrMany<f64>>,
+    /// The lowest and highest factor, as in torchvision: 0 is the grey image, and 1 the image.
+    #[schemars(with = "Option<[f64; 2]>")]
+    pub saturation: Option<OneOrMany<f64>>,
+    /// The lowest and highest factor, as in torchvision: 0 is a blur, and 1 the image.
+    #[schemars(with = "Option<[f64; 2]>")]
+    pub sharpness: Option<OneOrMany<f64>>,
+    /// The image, and any one pixel of it with each channel at 0 or 255.
+    #[serde(default)]
+    pub stuck: bool,
+    /// A .npy file of images in the network's input units. Any sum of them is added, each times a real within `radius`.
+    pub directions: Option<String>,
+    /// For a box: the row and column of its top-left pixel. Default: [0, 0].
     #[schemars(length(equal = 2))]
     pub at: Option<Vec<usize>>,
     /// Its rows and columns. Default: the whole image.
@@ -215,6 +234,8 @@ pub(super) struct Require {
     pub max_discrepancy: Option<f64>,
     /// Whether both models must give the same class everywhere. Default: false.
     pub same_class: Option<bool>,
+    /// `same_class` applies only where the original's top logit leads its second by this much. Default: 0.
+    pub margin: Option<f64>,
     /// Which outputs are compared. Default: "logits".
     #[serde(default, deserialize_with = "any_case")]
     pub outputs: Option<Outputs>,

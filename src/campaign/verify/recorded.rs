@@ -10,7 +10,7 @@ use crate::{
     dataset::Array,
     eval::Trace,
     graph::Precision,
-    import::Model,
+    import::{self, Model, ModelSpec, Outputs},
     text,
 };
 
@@ -32,7 +32,19 @@ pub struct Matched {
 impl Plan {
     pub(super) fn check_recorded(&self, name: &str, entry: &ModelEntry, model: &Model) -> Result<Option<Matched>> {
         let Some(path) = &entry.recorded else { return Ok(None) };
-        let compared = self.compare_recorded(name, model, path, entry.recorded_tolerance);
+        let compared = self.compare_recorded(name, model, path, entry.recorded_tolerance).or_else(|error| {
+            // A quantized softmax gives coarse probabilities, which only a graph that keeps it can match.
+            let spec = ModelSpec {
+                input: Some(model.graph.input_shape()),
+                outputs: Outputs::Probabilities,
+                ..entry.spec.clone()
+            };
+            let whole = (model.softmax_stripped && model.graph.has_quantizers()).then(|| import::load(&spec).ok());
+            match whole.flatten().filter(|whole| whole.graph.gives_probabilities()) {
+                Some(whole) => self.compare_recorded(name, &whole, path, entry.recorded_tolerance),
+                None => Err(error),
+            }
+        });
         let compared = compared.with_context(|| path.display().to_string());
         self.campaign.document.at(&format!("{}.recorded", entry.table), compared).map(Some)
     }

@@ -3,4 +3,4 @@
 pub mod bounds;
 pub mod compare;
 pub mod init;
-mod options;
+pub mod options;

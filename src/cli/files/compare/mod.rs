@@ -35,6 +35,9 @@ pub struct Args {
     /// Also require both models to give the same class everywhere
     #[arg(long)]
     same_class: bool,
+    /// Require the same class only where the original's top logit leads its second by this much
+    #[arg(long, value_name = "LEAD", requires = "same_class", value_parser = options::amount)]
+    margin: Option<f64>,
     /// Which outputs are compared
     #[arg(long, default_value = "logits", ignore_case = true)]
     outputs: Outputs,
@@ -70,7 +73,7 @@ impl Args {
         let [original, variant] = &models;
         rayon::join(|| original.graph.prepare(), || variant.graph.prepare());
         let Self { max_discrepancy, same_class, outputs, method, tolerance, stop, seconds: time, .. } = self;
-        let require = Requirement { max_discrepancy, same_class, margin: 0.0, outputs };
+        let require = Requirement { max_discrepancy, same_class, margin: self.margin.unwrap_or(0.0), outputs };
         let settings = Settings { require, method, tolerance, stop, time, ..Settings::default() };
         let outcome = boxes::audit(&property.boxes, &models, &settings)?;
         let verdict = outcome.verdict(&require);
@@ -88,6 +91,7 @@ impl Args {
 
     fn load(&self, property: &Property) -> Result<[Model; 2]> {
         let (common, inputs, path) = (self.models.spec(&self.original)?, property.input_count(), self.vnnlib.display());
+        let common = ModelSpec { outputs: self.outputs.into(), ..common };
         let layers = self.variant_layers.as_deref().map(LayerList::read_file).transpose()?.or(common.layers.clone());
         let mut specs = [
             ModelSpec { engine: self.original_engine.or(common.engine), ..common.clone() },
@@ -101,7 +105,9 @@ impl Args {
             None => format!("the original, on inputs of {shape} (--shape gives another shape)"),
         })?;
         let shape = original.graph.input_shape();
-        ensure!(shape.len() == inputs, "{path} bounds {inputs} inputs, but the original takes {}", shape.len());
+        let is_batch = inputs.is_multiple_of(shape.len());
+        let remedy = if is_batch { ": a model is audited on one sample, so bound one row of its batch" } else { "" };
+        ensure!(shape.len() == inputs, "{path} bounds {inputs} inputs, but the original takes {}{remedy}", shape.len());
         specs[1].input = Some(shape);
         let mut models = [original, import::load(&specs[1]).context("the variant")?];
         share_input_order(&mut models, &specs)?;
@@ -144,6 +150,9 @@ fn print(out: &mut dyn Write, outcome: &Outcome, require: &Requirement, models: 
     writeln!(out)?;
     match outcome.agreement {
         Agreement::Unknown => {}
+        Agreement::Proved if require.margin > 0.0 => {
+            writeln!(out, "Both models give the same class wherever the original leads by {}.", require.margin)?;
+        }
         Agreement::Proved => writeln!(out, "Both models give the same class everywhere.")?,
         Agreement::Refuted { original, variant, .. } => {
             writeln!(out, "On some input the original gives class {original} and the variant {variant}.")?;

@@ -1,34 +1,16 @@
-//! Regions: where they lie on an image, and the box that each puts around it.
+//! Where a region lies on an image, and the inputs that it allows there.
 
-use std::{collections::BTreeSet, fmt};
+use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
 
+use super::extent::{Extent, Factor};
 use crate::{
     analysis::{Axis, Region},
-    dataset::{Normalisation, seeded_sample},
+    dataset::{Layout, Normalisation, seeded_sample},
     graph::Shape,
     numeric::Interval,
-    text,
 };
-
-/// How far each value of a region may move.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Extent {
-    /// In the network's input units.
-    Radius(f64),
-    /// Whole 8-bit levels, up and down.
-    Levels(u8),
-}
-
-impl fmt::Display for Extent {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match *self {
-            Self::Radius(radius) => write!(f, "±{radius}"),
-            Self::Levels(levels) => write!(f, "±{}", text::counted(levels.into(), "level")),
-        }
-    }
-}
 
 /// The positions of a swept region: a grid, or a sample of it. Every image gets the same ones.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -51,7 +33,7 @@ pub struct RegionSpec {
     pub sweep: Option<Sweep>,
 }
 
-/// A region at one position.
+/// A region at one position. One that is no box covers the whole image.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Patch {
     /// The region's name, followed by `@row,column` if it is swept.
@@ -67,7 +49,7 @@ pub struct Patch {
 
 impl RegionSpec {
     /// Each position of this region, which is the campaign's number `spec`.
-    pub(super) fn place(&self, spec: usize, shape: Shape) -> Result<Vec<Patch>> {
+    pub(crate) fn place(&self, spec: usize, shape: Shape, layout: Layout) -> Result<Vec<Patch>> {
         let image = [shape.height, shape.width];
         let (at, size) = (self.at, self.size.unwrap_or(image));
         ensure!(
@@ -87,7 +69,11 @@ impl RegionSpec {
             let last = shape.channels - 1;
             anyhow::bail!("the region `{}` names channel {channel}, but the channels are 0 to {last}", self.name);
         }
-        let patch = |name, at| Patch { name, spec, at, size, channels: channels.clone(), extent: self.extent };
+        let extent = match &self.extent {
+            Extent::Directions(directions) => Extent::Directions(directions.fitted(shape, layout)?),
+            other => other.clone(),
+        };
+        let patch = |name, at| Patch { name, spec, at, size, channels: channels.clone(), extent: extent.clone() };
         let Some(sweep) = self.sweep else { return Ok(vec![patch(self.name.clone(), at)]) };
         let steps = |axis: usize| (0..=image[axis] - size[axis]).step_by(sweep.stride);
         let grid = steps(0).flat_map(|row| steps(1).map(move |column| [row, column]));
@@ -104,8 +90,24 @@ impl Patch {
         Self { name: "image".into(), spec: 0, at: [0; 2], size, channels, extent: Extent::Radius(radius) }
     }
 
+    /// Whether its values move independently, within `at`, `size` and `channels`.
+    pub fn is_box(&self) -> bool {
+        self.extent.is_box()
+    }
+
+    /// Its factors and their ranges, in the order of a witness's coordinates. Other kinds have none.
+    pub fn factors(&self) -> &[(Factor, Interval)] {
+        if let Extent::Factors(factors) = &self.extent { factors } else { &[] }
+    }
+
+    /// How many numbers can move at once.
     pub fn free_values(&self) -> usize {
-        self.channels.len() * self.size[0] * self.size[1]
+        match &self.extent {
+            Extent::Radius(_) | Extent::Levels(_) => self.channels.len() * self.size[0] * self.size[1],
+            Extent::Factors(factors) => factors.len(),
+            Extent::Directions(directions) => directions.count(),
+            Extent::Stuck => self.channels.len(),
+        }
     }
 
     /// The box around an image. It is clipped to valid pixels where there is a normalisation.
@@ -131,6 +133,7 @@ impl Patch {
                         let reach = pixels[index].saturating_sub(levels)..=pixels[index].saturating_add(levels);
                         Axis::among(index, reach.map(|pixel| normalisation.value(channel, pixel)).collect())
                     }
+                    _ => unreachable!("a plan holds only boxes"),
                 }));
             }
         }

@@ -1,16 +1,19 @@
 //! `auditor check`: loads everything, and shows how it was understood.
 
+mod estimate;
+mod layers;
+
 use std::{io::Write, iter};
 
 use anyhow::Result;
 
-use super::{CampaignArgs, Status, output};
+use self::{estimate::Estimate, layers::print_layers};
+use super::{CampaignArgs, Status, files::options, output};
 use crate::{
-    campaign::{Accuracy, Matched, Plan, Sample},
-    graph::{Activation, Graph, Op, Window},
+    campaign::{Accuracy, Matched, Plan, Sample, time_limit},
     import::{Arithmetic, Model},
     numeric::device,
-    present, text,
+    present, runner, text,
 };
 
 #[derive(clap::Args)]
@@ -20,6 +23,9 @@ pub struct Args {
     /// How many images the accuracy and agreement are measured on
     #[arg(long, default_value = "200", value_name = "N")]
     sample: std::num::NonZeroUsize,
+    /// About how many seconds go to the trial jobs that estimate the campaign's time. 0 runs none
+    #[arg(long, default_value = "4", value_name = "SECONDS", value_parser = options::amount)]
+    trial: f64,
     /// Where the models run on those images
     #[arg(long, value_enum, default_value_t)]
     device: device::Choice,
@@ -35,78 +41,17 @@ impl Args {
         let models: Vec<(&str, &Model)> = iter::once(("original", &plan.original)).chain(variants).collect();
         print_layers(out, &models)?;
         let matches = plan.match_runtimes()?;
+        runner::check_memory(&plan)?;
         print_models(out, &plan, &models, self.sample.get())?;
         print_readings(out, &models, &matches)?;
         print_jobs(out, &plan)?;
+        if self.trial > 0.0 {
+            writeln!(out, "{}", Estimate::measure(&plan, time_limit(self.trial)?)?)?;
+        }
         if let Some(warning) = device.and_then(|device| device.warning()) {
             writeln!(out, "{warning}")?;
         }
         Ok(Status::Success)
-    }
-}
-
-/// Models with the same layers share one table.
-fn print_layers(out: &mut dyn Write, models: &[(&str, &Model)]) -> Result<()> {
-    let mut tables: Vec<(Vec<&str>, Vec<Vec<String>>)> = Vec::new();
-    for (name, model) in models {
-        let rows = layer_rows(&model.graph);
-        match tables.iter_mut().find(|(_, known)| *known == rows) {
-            Some((names, _)) => names.push(name),
-            None => tables.push((vec![name], rows)),
-        }
-    }
-    for (names, rows) in tables {
-        writeln!(out, "Layers of {}", text::printable(&names.join(", ")))?;
-        output::table(out, &rows, 2)?;
-        writeln!(out)?;
-    }
-    Ok(())
-}
-
-/// An activation joins the row of the layer that it follows.
-fn layer_rows(graph: &Graph) -> Vec<Vec<String>> {
-    let mut rows: Vec<Vec<String>> = Vec::new();
-    for (id, node) in graph.nodes().iter().enumerate() {
-        let operation = describe(&node.op, node.shape.pixels() == 1);
-        match (&node.op, rows.last_mut()) {
-            (Op::Activation(_), Some(row)) if node.inputs == [id - 1] => row[1] += &format!(", {operation}"),
-            _ => rows.push(vec![text::clipped(&node.name, 40), operation, node.shape.to_string()]),
-        }
-    }
-    rows
-}
-
-fn describe(op: &Op, gives_vector: bool) -> String {
-    let sliding = |name: &str, Window { kernel, stride, pad_before, .. }: Window| {
-        let pair =
-            |[rows, columns]: [usize; 2]| if rows == columns { rows.to_string() } else { format!("{rows}×{columns}") };
-        let stride = (stride != [1; 2]).then(|| format!(" stride {}", pair(stride)));
-        let padding = (pad_before != [0; 2]).then(|| format!(" padding {}", pair(pad_before)));
-        format!("{name} {}×{}{}{}", kernel[0], kernel[1], stride.unwrap_or_default(), padding.unwrap_or_default())
-    };
-    let filter = |window: Window| match gives_vector && window == Window::sliding(window.kernel) {
-        true => "linear".into(),
-        false => sliding("conv", window),
-    };
-    match op {
-        Op::Input => String::new(),
-        Op::Conv(conv) => filter(conv.filter.window),
-        Op::IntConv(conv) => format!("integer {}", filter(conv.filter.window)),
-        Op::MaxPool(window) => sliding("max pool", *window),
-        Op::AvgPool { window, .. } => sliding("average pool", *window),
-        Op::IntPool(pool) => sliding("integer average pool", pool.window),
-        Op::Activation(activation) if *activation == Activation::RELU => "relu".into(),
-        Op::Activation(Activation::Clip { low, high }) => format!("clip {low} to {high}"),
-        Op::Activation(Activation::LeakyRelu(slope)) => format!("leaky relu {}", *slope as f32),
-        Op::Activation(Activation::Sigmoid) => "sigmoid".into(),
-        Op::Activation(Activation::Tanh) => "tanh".into(),
-        Op::Scale(_) => "scale and shift".into(),
-        Op::Add => "add".into(),
-        Op::Gather { .. } => "rearrange".into(),
-        Op::Softmax => "softmax".into(),
-        Op::Quantize(quantizer) => format!("quantize to codes {}..{}", quantizer.low, quantizer.high),
-        Op::Dequantize(_) => "dequantize".into(),
-        Op::Table(_) => "table of codes".into(),
     }
 }
 
@@ -163,6 +108,9 @@ fn print_jobs(out: &mut dyn Write, plan: &Plan) -> Result<()> {
     writeln!(out, "\nRegions")?;
     let regions = plan.regions.chunk_by(|a, b| a.spec == b.spec).map(|patches| {
         let (patch, spec) = (&patches[0], &plan.campaign.regions[patches[0].spec]);
+        if !patch.is_box() {
+            return vec![spec.name.clone(), patch.extent.to_string()];
+        }
         let place = match spec.sweep {
             Some(_) => text::counted(patches.len(), "position"),
             None => format!("row {}, column {}", patch.at[0], patch.at[1]),

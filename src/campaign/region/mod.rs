@@ -1,0 +1,9 @@
+//! Regions as a campaign describes them, and the set of inputs that each puts around an image.
+
+mod directions;
+mod extent;
+mod patch;
+
+pub use directions::Directions;
+pub use extent::{Extent, Factor};
+pub use patch::{Patch, RegionSpec, Sweep};
