@@ -133,6 +133,9 @@ pub fn write_box(plan: &Plan, path: &Path) -> Result<()> {
         format!("(declare-const X_{index} Real)\n(assert (>= X_{index} {low}))\n(assert (<= X_{index} {high}))\n")
     };
     let mut ranges: Vec<_> = plan.input(image).into_iter().map(|value| Interval::point(value.into())).collect();
-    plan.region(image, 0).axes.iter().for_each(|axis| ranges[axis.index] = axis.range);
+    plan.region(image, 0)
+        .axes
+        .iter()
+        .for_each(|axis| axis.index().into_iter().for_each(|index| ranges[index] = axis.range));
     Ok(fs::write(path, ranges.into_iter().enumerate().map(bounds).collect::<String>())?)
 }

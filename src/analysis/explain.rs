@@ -1,10 +1,10 @@
 //! Why two models differ on one input. These are measurements for people to read, not proofs.
 
 use anyhow::Result;
-use rand::{RngExt, SeedableRng};
+use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 
-use super::question::{Outputs, Region};
+use super::question::{Outputs, Region, Space};
 use crate::{
     eval::{Trace, softmax},
     graph::{Builder, Graph, Node, NodeId, Op, Pairing, Quantizer},
@@ -90,10 +90,9 @@ pub fn compared(logits: &[f64], kind: Outputs) -> Vec<f64> {
 /// A model's outputs on inputs drawn evenly from a region, the same ones on every call.
 pub fn sample_outputs(model: &Graph, image: &[f32], region: &Region, kind: Outputs, count: usize) -> Vec<Vec<f64>> {
     let (mut trace, mut random) = (Trace::new(model, image), ChaCha8Rng::seed_from_u64(0));
+    let space = Space::new(region, image);
     let sample = |_| {
-        trace.update(region.axes.iter().map(|axis| {
-            (axis.index, axis.snap(axis.range, axis.range.low + random.random::<f64>() * axis.range.width()))
-        }));
+        trace.update(space.indices.iter().copied().zip(space.values_at(&space.draw(&mut random))));
         compared(trace.output(), kind.after(model))
     };
     (0..count).map(sample).collect()
@@ -316,7 +315,7 @@ mod tests {
 
     #[test]
     fn samples_spread_over_the_region() {
-        let region = Region { axes: vec![Axis::around(0, 1.0, 0.5, Interval::ALL)] };
+        let region = Region::of(vec![Axis::around(0, 1.0, 0.5, Interval::ALL)]);
         let samples = sample_outputs(&model(HIDDEN, None), &[1.0, 2.0], &region, Outputs::Logits, 50).concat();
         let range = samples.iter().fold(Interval::EMPTY, |range, &sample| range.hull(Interval::point(sample)));
         assert!((7.5..8.0).contains(&range.low) && (10.0..=10.5).contains(&range.high), "{range:?}");

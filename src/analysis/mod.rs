@@ -27,11 +27,12 @@ mod subject;
 
 pub mod explain;
 
+pub use crate::domain::forward::Generator;
 pub use job::{
     Agreement, Checkpoint, Evidence, FactorCurve, LayerSets, Monitor, Obstacle, Outcome, Progress, Sampled, Segment,
-    Stopped, Unwatched, Verdict, Witness,
+    Stopped, Unwatched, Verdict,
 };
-pub use question::{Axis, Method, Outputs, Region, Requirement, Settings, Stop};
+pub use question::{Axis, Factor, Method, Movers, Outputs, Picture, Region, Requirement, Settings, Stop, Witness};
 pub use subject::{Subject, output_ranges};
 
 /// Part of every stored result's key. Raise it when a change makes stored results untrustworthy.

@@ -81,7 +81,7 @@ fn by_separated(job: &mut Job) -> Result<Bounds, Halt> {
     let bands = job
         .models
         .iter()
-        .map(|model| separated::bound(model.graph(), job.task.image, &space.indices, &inputs, job.task.budget));
+        .map(|model| separated::bound(model.graph(), &space.image, &space.inputs, &inputs, job.task.budget));
     let bands: Vec<_> = bands.collect::<Result<_, _>>()?;
     let between =
         |[lower, upper]: &[Form; 2]| Interval::new(lower.range(&inputs.ranges).low, upper.range(&inputs.ranges).high);

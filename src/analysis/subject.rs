@@ -12,7 +12,7 @@ use super::{
     search,
 };
 use crate::{
-    domain::{Budget, interval},
+    domain::{Budget, forward::Generator, interval},
     eval::Tipping,
     graph::Graph,
     heuristics::Shortcuts,
@@ -130,7 +130,7 @@ impl<'a> Subject<'a> {
             2 => Allowances([0, 1].map(|side| on_image[side].allowance(graphs[side], image, tipping))),
             _ => Allowances::default(),
         };
-        let task = Task { settings, monitor, budget, started, image, space, shortcuts: &self.shortcuts };
+        let task = Task { settings, monitor, budget, started, space, shortcuts: &self.shortcuts };
         let mut job = Job::new(task, models, readings, allowances);
         job.record_home();
         let result = work(&mut job, &mut self.shared);
@@ -154,9 +154,21 @@ fn check(model: &Graph, image: &[f32], region: &Region, settings: &Settings) -> 
     let shape = model.input_shape();
     ensure!(shape.len() == image.len(), "a model takes {shape}, but the input has {} values", image.len());
     ensure!(image.iter().all(|value| value.is_finite()), "the input holds a NaN or an infinite value");
-    for axis in &region.axes {
-        let is_usable = axis.index < image.len() && !axis.range.is_empty() && axis.range.magnitude() < f32::MAX.into();
-        ensure!(is_usable, "input {} has no finite range, or is not in the image", axis.index);
+    for (number, axis) in region.axes.iter().enumerate() {
+        let fits = match &axis.generator {
+            Generator::Value(index) => *index < image.len(),
+            Generator::Image { values, .. } => {
+                values.len() == image.len() && values.iter().all(|value| value.is_finite())
+            }
+        };
+        let is_usable = fits && !axis.range.is_empty() && axis.range.magnitude() < f32::MAX.into();
+        ensure!(is_usable, "input {} has no finite range, or is not in the image", axis.index().unwrap_or(number));
+    }
+    if let Some(clip) = &region.clip {
+        let holds = |(values, valid): (&[f32], &Interval)| values.iter().all(|&value| valid.contains(value.into()));
+        let fits =
+            image.len().is_multiple_of(clip.len()) && image.chunks(image.len() / clip.len()).zip(&**clip).all(holds);
+        ensure!(fits, "the image does not lie within the region's valid values");
     }
     settings.method.check(model, settings.require.outputs)
 }
@@ -166,8 +178,8 @@ pub fn output_ranges(model: &Graph, image: &[f32], region: &Region, settings: &S
     let settings = &Settings { require: Default::default(), ..*settings };
     if settings.method == Method::Interval {
         check(model, image, region, settings)?;
-        return Ok(interval::bound(model, &Space::new(region, image).input_ranges(image), Budget::UNLIMITED)
-            .unwrap_or_default());
+        let space = Space::new(region, image);
+        return Ok(interval::bound(model, &space.input_ranges(&space.whole), Budget::UNLIMITED).unwrap_or_default());
     }
     Subject::new(model, image).work(&[model], region, settings, &Unwatched, |job, shared| match settings.method {
         Method::Auto | Method::Star => search::run(job, shared, None).proved,

@@ -5,7 +5,7 @@
 
 use super::{
     Budget, Halt,
-    forward::{Aids, LayerForms, PixelForms, convolve, layer::numbers_in},
+    forward::{Aids, FreeInputs, LayerForms, PixelForms, convolve, layer::numbers_in},
     interval,
     skeleton::{Curve, Form, Skeleton},
 };
@@ -29,18 +29,26 @@ struct Band {
     half: LayerForms,
 }
 
-/// For each output, forms below and above it. `inputs` gives the free inputs and has no units.
+/// For each output, forms below and above it. `inputs` gives the ranges of the free inputs, and has no units.
 pub fn bound(
     graph: &Graph,
     image: &[f32],
-    indices: &[usize],
+    free: &FreeInputs,
     inputs: &Skeleton,
     budget: Budget,
 ) -> Result<Vec<[Form; 2]>, Halt> {
     let (shape, ranges) = (graph.input_shape(), &inputs.ranges[..]);
     let pixels = shape.stored(image.iter().map(|&value| Interval::point(value.into())));
     let mut input = Band::constant(&pixels, shape);
-    input.mean = layer::add(&input.mean, &layer::input_forms(shape, indices), shape.channels);
+    input.mean = layer::add(&input.mean, &free.forms(shape), shape.channels);
+    if free.clip.is_some() {
+        input.pad(gamma(OPERATOR_ROUNDINGS), ranges);
+        let valid = |pixel: usize, channel: usize| free.valid(channel * shape.pixels() + pixel, shape.len());
+        input = input.activated(
+            |pixel, channel| Activation::Clip { low: valid(pixel, channel).low, high: valid(pixel, channel).high },
+            ranges,
+        );
+    }
     let (nodes, mut layers) = (graph.nodes(), vec![input]);
     for (id, node) in nodes.iter().enumerate().skip(1) {
         budget.check_time()?;
@@ -100,7 +108,7 @@ fn apply(node: &Node, shape: Shape, mut inputs: Vec<Band>, ranges: &[Interval], 
             Band { mean, half }
         }
         Op::Gather { sources, .. } => band.gathered(sources, shapes, budget)?,
-        &Op::Activation(activation) => band.activated(activation, ranges),
+        &Op::Activation(activation) => band.activated(|_, _| activation, ranges),
         Op::MaxPool(window) => {
             // A cell that always wins keeps its functions. Any other window keeps only its range.
             let bounds = band.bounds(ranges);
@@ -204,10 +212,12 @@ impl Band {
         self
     }
 
-    fn activated(mut self, activation: Activation, ranges: &[Interval]) -> Self {
-        for (mean, half) in self.pixels() {
+    /// `activation` gives the function of each pixel and channel.
+    fn activated(mut self, activation: impl Fn(usize, usize) -> Activation, ranges: &[Interval]) -> Self {
+        for (pixel, (mean, half)) in self.pixels().enumerate() {
             let (bounds, channels) = (pixel_bounds(mean, half, ranges), mean.channels());
-            let lines: Vec<_> = bounds.iter().map(|&z| Lines::new(activation, z)).collect();
+            let lines: Vec<_> =
+                bounds.iter().enumerate().map(|(channel, &z)| Lines::new(activation(pixel, channel), z)).collect();
             // Each new function is a multiple of the old one on its side, or on the other if it falls.
             let factors = |part: fn(f64, f64) -> f64| {
                 lines.iter().map(|lines| part(lines.upper.0, lines.lower.0)).collect::<Vec<_>>()

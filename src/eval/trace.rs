@@ -37,7 +37,8 @@ impl<'a> Trace<'a> {
         Self::with_summation(graph, input, Summation::Plain)
     }
 
-    pub fn with_summation(graph: &'a Graph, input: &[f32], summation: Summation) -> Self {
+    /// The input may also be in `f64`, and then counts as exact.
+    pub fn with_summation<T: Copy + Into<f64>>(graph: &'a Graph, input: &[T], summation: Summation) -> Self {
         let shape = graph.input_shape();
         assert_eq!(input.len(), shape.len(), "the input does not fit the model");
         let blank = |node: &Node| Layer {

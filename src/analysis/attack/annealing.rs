@@ -111,7 +111,7 @@ impl Chain<'_> {
                 lattice.grid.axes.iter().zip(&self.digits).map(|(pieces, &digit)| pieces[digit].inside).collect();
             let (mut values, mut score) = (self.planes.clone(), self.planes[self.end.0]);
             for (sign, model) in &mut self.models {
-                model.go_to(&lattice.space.indices, &point);
+                model.set(&lattice.space.indices, &point);
                 let (outputs, mut smooth) = (model.read().outputs, model.trace.unrounded_output());
                 if model.compared == Outputs::Probabilities {
                     softmax(&mut smooth);
@@ -150,7 +150,7 @@ impl Chain<'_> {
 
 fn tangents(job: &mut Job) -> Result<Vec<Tangent>, Halt> {
     let (space, budget) = (job.task.space, job.task.budget);
-    job.models.iter_mut().for_each(|model| model.go_to(&[], &[]));
+    job.models.iter_mut().for_each(|model| model.go_to_image());
     let models = &job.models;
     let tangent = |class: usize| {
         let mut tangent = Tangent {
@@ -161,7 +161,9 @@ fn tangents(job: &mut Job) -> Result<Vec<Tangent>, Halt> {
         for (model, sign) in models.iter().zip(SIGNS) {
             budget.check_time()?;
             let sums = if model.is_piecewise_constant() { &mut tangent.integer_slopes } else { &mut tangent.slopes };
-            sums.iter_mut().zip(model.slopes(class, &space.indices)).for_each(|(sum, slope)| *sum += sign * slope);
+            sums.iter_mut()
+                .zip(model.slopes(class, space, &space.centre))
+                .for_each(|(sum, slope)| *sum += sign * slope);
             tangent.at_centre += if model.is_piecewise_constant() { 0.0 } else { sign * model.glance().outputs[class] };
         }
         Ok(tangent)
@@ -215,9 +217,8 @@ pub fn run(job: &mut Job, grid: &Grid, mut tick: impl FnMut(&mut Job) -> Result<
             };
             let end = if is_first { End(starts) } else { ranking[rank % ranking.len()] };
             let best = job.best_points.point(end);
-            let digit = |axis: usize| {
-                grid.axes[axis].iter().position(|piece| piece.range.contains(best[axis].into())).unwrap_or(0)
-            };
+            let digit =
+                |axis: usize| grid.axes[axis].iter().position(|piece| piece.range.contains(best[axis])).unwrap_or(0);
             let is_fresh = is_first
                 || lattice.free.len() < heuristics::attack::FRESH_STARTS_BELOW && chain.random.random_bool(0.5);
             let digits = (0..grid.axes.len())

@@ -59,7 +59,7 @@ fn climb_from(
     let climb = |starts: &[(Goal, Point)]| {
         let objectives: Vec<_> = starts.iter().map(|&(goal, _)| merged.objective(goal)).collect();
         let forms: Vec<_> = objectives.iter().map(|(form, _)| &**form).collect();
-        let lanes = |axis: usize| std::array::from_fn(|lane| starts[lane.min(starts.len() - 1)].1[axis].into());
+        let lanes = |axis: usize| std::array::from_fn(|lane| starts[lane.min(starts.len() - 1)].1[axis]);
         let mut points: Vec<Lanes> = (0..skeleton.inputs()).map(lanes).collect();
         let mut strides = vec![[Stride { share, last_slope: 0.0 }; LANES]; points.len()];
         let mut best = vec![(f64::NEG_INFINITY, Vec::new()); starts.len()];
@@ -90,7 +90,7 @@ pub fn ascend(job: &mut Job, (ends, steps): (usize, usize)) -> Result<(), Halt> 
     for end in job.best_points.ranking().into_iter().take(if space.axes.is_empty() { 0 } else { ends }) {
         job.task.budget.check_time()?;
         let mut point: Point = job.best_points.point(end).clone();
-        let mut position: Vec<f64> = point.iter().map(|&value| value.into()).collect();
+        let mut position: Vec<f64> = point.to_vec();
         job.replay(&point);
         let mut strides = vec![Stride { share: heuristics::attack::CLIMB.0, last_slope: 0.0 }; position.len()];
         for _ in 0..steps {
@@ -98,7 +98,7 @@ pub fn ascend(job: &mut Job, (ends, steps): (usize, usize)) -> Result<(), Halt> 
             if job.has_failed_early() {
                 return Ok(());
             }
-            let slopes: Vec<_> = job.models.par_iter().map(|model| model.slopes(end.class(), &space.indices)).collect();
+            let slopes: Vec<_> = job.models.par_iter().map(|model| model.slopes(end.class(), space, &point)).collect();
             for (axis, value) in position.iter_mut().enumerate() {
                 let slope: f64 = slopes.iter().zip(SIGNS).map(|(slopes, sign)| sign * slopes[axis]).sum();
                 *value = strides[axis].step(*value, end.sign() * slope, space.whole[axis]);

@@ -108,7 +108,7 @@ mod tests {
 
     fn axis_pieces(low: f64, high: f64) -> Vec<Piece> {
         let range = Interval::new(low, high);
-        pieces(&Axis { index: 0, range, levels: None }, range, &[QUANTIZER], Levels::ByCodes)
+        pieces(&Axis::within(0, range), range, &[QUANTIZER], Levels::ByCodes)
     }
 
     #[test]

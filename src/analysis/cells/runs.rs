@@ -57,11 +57,11 @@ impl<'a> CellRunner<'a> {
             let start = first + index as u64 * stretch;
             (start..last.min(start + stretch)).map(move |number| {
                 task.budget.check_time()?;
-                let point: Point = grid.cell(number).map(|piece| piece.inside).collect();
+                let point: Point = grid.cell(number).map(|piece| piece.inside.into()).collect();
                 let (mut cell, mut variant) =
                     (Cell { offsets: vec![Interval::point(0.0); classes], logits: [None, None] }, None);
                 for (side, model) in &mut models {
-                    model.go_to(&task.space.indices, &point);
+                    model.go_to(task.space, &point);
                     let reading = model.read();
                     cell.offsets
                         .iter_mut()

@@ -122,27 +122,22 @@ impl Allowances {
 }
 
 fn measure_at(task: Task, model: &mut ModelRunner, point: &Point) -> Allowance {
-    model.go_to(&task.space.indices, point);
-    Allowance::measure(
-        model.graph(),
-        &task.space.input_at(task.image, point),
-        model.trace.output(),
-        Tipping::AlsoNearest,
-    )
+    model.go_to(task.space, point);
+    Allowance::measure(model.graph(), &task.space.input_at(point), model.trace.output(), Tipping::AlsoNearest)
 }
 
 /// The corner that most drives the first float16 neuron that intervals cannot keep from overflowing.
-fn towards_overflow(Task { space, image, budget, .. }: Task, model: &ModelRunner) -> Option<Point> {
+fn towards_overflow(Task { space, budget, .. }: Task, model: &ModelRunner) -> Option<Point> {
     let is_half = |node: &Node| node.precision == Precision::Float16;
     model.graph().nodes().iter().find(|node| is_half(node))?;
     let overflows = |range: &Interval| Precision::Float16.round(range.magnitude()).is_infinite();
     let may_overflow = |node: &Node, ranges: &[Interval]| is_half(node) && ranges.iter().any(overflows);
-    let (node, ranges) = interval::bound_until(model.graph(), &space.input_ranges(image), budget, may_overflow).ok()?;
+    let (node, ranges) =
+        interval::bound_until(model.graph(), &space.input_ranges(&space.whole), budget, may_overflow).ok()?;
     let neuron =
         Some(top_class(ranges.iter().map(|range| range.magnitude()))).filter(|&neuron| overflows(&ranges[neuron]))?;
     let mut seed = vec![0.0; ranges.len()];
     seed[neuron] = 1f64.copysign(ranges[neuron].middle());
-    let slopes = gradient_at(&model.trace, node, &seed);
-    let slopes: Vec<_> = space.indices.iter().map(|&index| slopes[index]).collect();
+    let slopes = space.along_axes(&gradient_at(&model.trace, node, &seed), &space.centre);
     Some(space.snap(&space.whole, corner(&space.whole, &slopes)))
 }

@@ -23,7 +23,7 @@ pub use best_points::{BestPoints, End, Sample, ranges_of};
 pub use factor_curve::{FactorCurve, Segment};
 pub use model_runner::{ModelRunner, Reading, SIGNS};
 pub use monitor::{Checkpoint, Monitor, Progress, Unwatched};
-pub use outcome::{Agreement, Obstacle, Outcome, Sampled, Stopped, Witness};
+pub use outcome::{Agreement, Obstacle, Outcome, Sampled, Stopped};
 pub use saved::{Restored, SavedJob, save_interval};
 pub use set_counts::{LayerSets, Origin};
 pub use state::Job;

@@ -4,7 +4,7 @@ use crate::{
     analysis::question::{Logits, Outputs, Space},
     domain::{
         Budget,
-        forward::{DoubleDouble, ErrorTracking, Pass},
+        forward::{DoubleDouble, ErrorTracking, FreeInputs, Pass},
         skeleton::Skeleton,
         tighten::Tightening,
     },
@@ -92,8 +92,16 @@ impl<'a> ModelRunner<'a> {
         self.quantizers.is_some()
     }
 
+    pub fn go_to(&mut self, space: &Space, point: &[f64]) {
+        self.set(&space.indices, &space.values_at(point));
+    }
+
+    pub fn go_to_image(&mut self) {
+        self.set(&[], &[]);
+    }
+
     /// Moves to the image with these values at these indices.
-    pub fn go_to(&mut self, indices: &[usize], values: &[f32]) {
+    pub fn set(&mut self, indices: &[usize], values: &[f32]) {
         let moved = if self.moved == indices { Vec::new() } else { std::mem::replace(&mut self.moved, indices.into()) };
         let back = moved.into_iter().map(|index| (index, self.image[index]));
         self.trace.update(back.chain(indices.iter().copied().zip(values.iter().copied())));
@@ -114,7 +122,7 @@ impl<'a> ModelRunner<'a> {
         let mut skeleton = Skeleton::new(Vec::new(), Vec::new());
         let pass = Pass {
             trace: &self.trace,
-            indices: &[],
+            inputs: &FreeInputs::default(),
             role: "",
             tightening: Tightening::AFFINE,
             error_tracking: ErrorTracking::Ball,
@@ -128,8 +136,8 @@ impl<'a> ModelRunner<'a> {
             .then(|| Reading::new(Logits { values, error }, self.compared))
     }
 
-    /// The slope of one compared output along each of these inputs.
-    pub fn slopes(&self, class: usize, indices: &[usize]) -> Vec<f64> {
+    /// The slope of one compared output along each axis, at the point where the model is.
+    pub fn slopes(&self, class: usize, space: &Space, point: &[f64]) -> Vec<f64> {
         let mut seed: Vec<_> = (0..self.graph().output_count()).map(|other| f64::from(other == class)).collect();
         if self.compared == Outputs::Probabilities {
             let probabilities = self.glance().outputs;
@@ -137,8 +145,7 @@ impl<'a> ModelRunner<'a> {
                 .zip(&probabilities)
                 .for_each(|(weight, other)| *weight = probabilities[class] * (*weight - other));
         }
-        let all = gradient(&self.trace, &seed);
-        indices.iter().map(|&index| all[index]).collect()
+        space.along_axes(&gradient(&self.trace, &seed), point)
     }
 }
 
@@ -150,9 +157,9 @@ pub fn differences(readings: &[Reading]) -> Vec<f64> {
 }
 
 /// Runs each model on a point.
-pub fn read_all(models: &mut [ModelRunner], space: &Space, point: &[f32]) -> Vec<Reading> {
+pub fn read_all(models: &mut [ModelRunner], space: &Space, point: &[f64]) -> Vec<Reading> {
     let read = |model: &mut ModelRunner| {
-        model.go_to(&space.indices, point);
+        model.go_to(space, point);
         model.read()
     };
     models.iter_mut().map(read).collect()

@@ -7,7 +7,10 @@ use super::{
     set_counts::LayerSets,
     verdict::{Evidence, Verdict},
 };
-use crate::{analysis::question::Requirement, numeric::Interval};
+use crate::{
+    analysis::question::{Requirement, Witness},
+    numeric::Interval,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -32,24 +35,6 @@ pub enum Obstacle {
     OnePass,
     /// The proof meets the requirement, but leaves no room for the allowance.
     Allowance,
-}
-
-/// An input: the image, with these values at these indices in channel, row, column order.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Witness {
-    pub indices: Vec<usize>,
-    pub values: Vec<f32>,
-    /// Its place on each of the region's generator images, such as a brightness factor. The values
-    /// that these move are not listed: the region gives them.
-    pub coordinates: Vec<f64>,
-}
-
-impl Witness {
-    pub fn input(&self, image: &[f32]) -> Vec<f32> {
-        let mut input = image.to_vec();
-        self.indices.iter().zip(&self.values).for_each(|(&index, &value)| input[index] = value);
-        input
-    }
 }
 
 /// Whether the models give the same class on the whole region.

@@ -68,7 +68,7 @@ impl Job<'_, '_> {
             variant_range: self.variant_range.clone().unwrap_or_else(|| self.coarse(variant).into()),
             witnessed: ranges_of(&self.best_points.values).into_iter().zip(&proved).map(inside).collect(),
             proved,
-            witness: self.witness(&self.replayed.point),
+            witness: self.task.space.witness(&self.replayed.point),
             witnessed_discrepancy,
             witness_error,
             allowance: self.allowance(),

@@ -14,7 +14,7 @@ use super::{
     task::Task,
 };
 use crate::{
-    analysis::question::{ClassRule, Logits, Outputs, Point, Requirement, Stop},
+    analysis::question::{ClassRule, Logits, Movers, Outputs, Point, Requirement, Stop},
     domain::{Budget, interval},
     heuristics,
     numeric::{Interval, rounding::add_down},
@@ -76,10 +76,10 @@ impl<'j, 'a> Job<'j, 'a> {
         mut allowances: Allowances,
     ) -> Self {
         let start = task.space.snap(&task.space.whole, task.space.centre.iter().copied());
-        if models.len() == 2 && task.space.is_wide {
+        if models.len() == 2 && task.space.is_wide && task.space.movers == Movers::All {
             allowances.widen_over_region(task, &mut models);
         }
-        let is_image = start.iter().map(|&value| f64::from(value)).eq(task.space.centre.iter().copied());
+        let is_image = start[..] == task.space.centre[..];
         let at_start = if is_image { on_image.clone() } else { read_all(&mut models, task.space, &start) };
         Self {
             best_points: BestPoints::new(&start, on_image[0].outputs.len()),
@@ -174,7 +174,7 @@ impl<'j, 'a> Job<'j, 'a> {
         let began = Instant::now();
         let is_over = || began.elapsed() > INTERVALS_GRACE && (self.task.budget.is_over)();
         let budget = Budget { is_over: &is_over, ..self.task.budget };
-        interval::bound(self.models[side].graph(), &self.task.space.input_ranges(self.task.image), budget)
+        interval::bound(self.models[side].graph(), &self.task.space.input_ranges(&self.task.space.whole), budget)
             .unwrap_or_else(|_| vec![Interval::ALL; self.classes()])
     }
 

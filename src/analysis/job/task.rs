@@ -19,7 +19,6 @@ pub struct Task<'j> {
     pub monitor: &'j dyn Monitor,
     pub budget: Budget<'j>,
     pub started: Instant,
-    pub image: &'j [f32],
     pub space: &'j Space,
     pub shortcuts: &'j Arc<Shortcuts>,
 }

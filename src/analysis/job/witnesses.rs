@@ -3,7 +3,7 @@
 use super::{
     best_points::Sample,
     model_runner::{Reading, differences, read_all},
-    outcome::{Agreement, Witness},
+    outcome::Agreement,
     state::{Job, Replayed},
 };
 use crate::{
@@ -49,7 +49,7 @@ impl Job<'_, '_> {
         if let ([original, variant], Agreement::Unknown) = (readings, &self.agreement) {
             let logits = [&original.logits, &variant.logits];
             if let Some([original, variant]) = self.rule.breach(logits) {
-                self.agreement = Agreement::Refuted { witness: self.witness(point), original, variant };
+                self.agreement = Agreement::Refuted { witness: self.task.space.witness(point), original, variant };
             } else if self.wants_agreement()
                 && !self.rule.holds_at(logits)
                 && self.rule.without_allowances().holds_at(logits)
@@ -90,17 +90,13 @@ impl Job<'_, '_> {
             let middle = self
                 .task
                 .space
-                .snap(&self.task.space.whole, near.iter().zip(&*far).map(|(&a, &b)| f64::midpoint(a.into(), b.into())));
+                .snap(&self.task.space.whole, near.iter().zip(&*far).map(|(&a, &b)| f64::midpoint(a, b)));
             if !self.wants_agreement() || middle == near || middle == far || self.task.budget.check_time().is_err() {
                 break;
             }
             let readings = self.replay(&middle);
             if readings[0].logits.top_class() == class { near = middle } else { far = middle }
         }
-    }
-
-    pub fn witness(&self, point: &[f32]) -> Witness {
-        Witness { indices: self.task.space.indices.clone(), values: point.into(), coordinates: Vec::new() }
     }
 
     /// Replays the best point, if that may let the job stop.

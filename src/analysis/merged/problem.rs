@@ -11,7 +11,7 @@ use crate::{
     domain::{
         Budget, Halt,
         backward::Query,
-        forward::{DoubleDouble, ErrorTracking, Float64, Pass},
+        forward::{DoubleDouble, ErrorTracking, Float64, FreeInputs, Pass},
         skeleton::{Form, Plane, Skeleton, Slab},
         tighten::Tightening,
     },
@@ -47,7 +47,7 @@ pub struct SharedPass(Option<(PassKey, Skeleton, Vec<Form>)>);
 /// All that a pass through one model on one image depends on.
 #[derive(Clone, PartialEq)]
 struct PassKey {
-    indices: Vec<usize>,
+    inputs: FreeInputs,
     region: Vec<Interval>,
     tightening: Tightening,
     error_tracking: ErrorTracking,
@@ -68,7 +68,7 @@ impl MergedProblem {
             Budget { deadline: (!space.can_be_tiled()).then_some((task.started, task.settings.time)), ..task.budget };
         let error_tracking =
             if task.settings.method == Method::AffineInterval { ErrorTracking::PerNeuron } else { ErrorTracking::Ball };
-        let key = PassKey { indices: space.indices.clone(), region: part.into(), tightening, error_tracking };
+        let key = PassKey { inputs: space.inputs.clone(), region: part.into(), tightening, error_tracking };
         let (mut skeleton, mut logits) = (task.skeleton(part), [None, None]);
         for (side, model) in job
             .models
@@ -83,10 +83,10 @@ impl MergedProblem {
                     continue;
                 }
             }
-            model.go_to(&[], &[]);
+            model.go_to_image();
             let (trace, role) = (&model.trace, ["original", "variant"][side]);
             let pass =
-                Pass { trace, indices: &space.indices, role, tightening, error_tracking, arithmetic: &Float64, budget };
+                Pass { trace, inputs: &space.inputs, role, tightening, error_tracking, arithmetic: &Float64, budget };
             let forms = run_within_tolerance(pass, &mut skeleton, task)?;
             if side == 0 && budget.most_steps() == usize::MAX {
                 shared.0 = Some((key.clone(), skeleton.clone(), forms.clone()));
@@ -159,7 +159,7 @@ impl MergedProblem {
         let points: Vec<_> = points.into_iter().filter(|(point, _)| is_inside(point)).collect();
         let mut samples = Vec::with_capacity(points.len());
         for points in points.chunks(LANES) {
-            let lanes = |axis: usize| std::array::from_fn(|lane| points[lane.min(points.len() - 1)].0[axis].into());
+            let lanes = |axis: usize| std::array::from_fn(|lane| points[lane.min(points.len() - 1)].0[axis]);
             let evaluation = self.skeleton.evaluate(&(0..self.skeleton.inputs()).map(lanes).collect::<Vec<_>>());
             let outputs: Vec<Lanes> = self.skeleton.outputs.iter().map(|form| evaluation.of(form)).collect();
             samples.extend(points.iter().enumerate().map(|(lane, (point, cell))| {

@@ -157,7 +157,7 @@ impl Search<'_, '_, '_> {
         }
         if visit.cell.logits.iter().all(Option::is_some) {
             // Both models are constant here, so one point tells all.
-            self.job.replay(&self.job.task.space.snap(&visit.part, visit.point.iter().map(|&value| value.into())));
+            self.job.replay(&self.job.task.space.snap(&visit.part, visit.point.iter().copied()));
             self.state.position.doubts_class = true;
         } else {
             self.open(Subproblem::new(goals, merged, &visit.part, Some(visit.cell.clone())));

@@ -137,6 +137,6 @@ impl Patch {
                 }));
             }
         }
-        Region { axes }
+        Region::of(axes)
     }
 }

@@ -11,7 +11,7 @@ use crate::{
     domain::{
         Halt,
         skeleton::Curve,
-        tighten::{Candidate, Relaxation},
+        tighten::{Candidate, Relaxation, merge_equal},
     },
     graph::{Activation, Hinges, NodeId},
     heuristics,
@@ -91,7 +91,7 @@ impl Neurons {
         for (sum, ((slope, constant), (before, after))) in self.forms.constants().iter_mut().zip(lines()) {
             *sum += slope * before + constant - after;
         }
-        self.forms.add_symbols(&units);
+        self.forms.add_symbols(&mut units);
         // A ReLU rounds only where it may switch, and there its base is within its reach.
         if is_relu {
             return sum_by(&reach, |reach| reach * reach);
@@ -208,6 +208,9 @@ impl Propagation<'_> {
                 Candidate { form, curve: neurons.curve, bounds: Interval::ALL, partner: None }
             }));
         }
+        // On a flat background, a generator image moves many neurons in the very same way.
+        let places =
+            if self.pass.inputs.is_box() { (0..candidates.len()).collect() } else { merge_equal(&mut candidates) };
         if candidates.iter().filter(|candidate| candidate.curve.is_piecewise()).count()
             / heuristics::forward::CANDIDATES_A_UNIT
             > self.pass.tightening.most_units
@@ -216,7 +219,8 @@ impl Propagation<'_> {
         }
         self.matcher.iter_mut().try_for_each(|matcher| matcher.propose(self.skeleton, &mut candidates, budget))?;
         let layer = self.skeleton.layers.len() - 1;
-        let mut decided = self.skeleton.add_stage(candidates, layer, self.pass.tightening, budget)?.into_iter();
+        let distinct = self.skeleton.add_stage(candidates, layer, self.pass.tightening, budget)?;
+        let mut decided = places.into_iter().map(|place| distinct[place]);
         let relaxations: Vec<Vec<_>> =
             all_lines.iter().map(|lines| decided.by_ref().take(lines.unstable.len()).collect()).collect();
         let is_relu = pixels.iter().all(|neurons| neurons.curve == Curve::Relu);

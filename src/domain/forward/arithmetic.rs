@@ -2,7 +2,10 @@
 
 use std::borrow::Cow;
 
-use super::layer::{LayerForms, total_reach};
+use super::{
+    inputs::FreeInputs,
+    layer::{LayerForms, total_reach},
+};
 use crate::{
     domain::{Budget, Halt, skeleton::Skeleton},
     eval::Trace,
@@ -13,8 +16,7 @@ use crate::{
 pub struct Site<'a> {
     pub trace: &'a Trace<'a>,
     pub id: NodeId,
-    /// Where each free input stands, in channel, row, column order.
-    pub indices: &'a [usize],
+    pub inputs: &'a FreeInputs,
     pub skeleton: &'a Skeleton,
     pub budget: Budget<'a>,
 }
@@ -46,8 +48,8 @@ pub trait Arithmetic: Sync {
     /// The local error of a node's bases.
     fn base_error(&self, trace: &Trace, node: NodeId) -> f64;
 
-    /// The forms of the network's input.
-    fn input(&self, trace: &Trace, indices: &[usize]) -> LayerForms;
+    /// The forms of the network's input, given how it moves from the image.
+    fn input(&self, trace: &Trace, moves: LayerForms) -> LayerForms;
 
     /// Brings forms that another operator made into the shape that this arithmetic keeps.
     fn complete(&self, forms: &mut LayerForms, channels: usize);

@@ -8,7 +8,7 @@ use std::borrow::Cow;
 use super::{
     arithmetic::{Arithmetic, Site},
     conv::{Aids, convolve},
-    layer::{self, LayerForms, input_forms},
+    layer::{self, LayerForms},
     pixel::PixelForms,
 };
 use crate::{
@@ -40,12 +40,11 @@ impl Arithmetic for DoubleDouble {
         0.0
     }
 
-    fn input(&self, trace: &Trace, indices: &[usize]) -> LayerForms {
+    fn input(&self, trace: &Trace, mut forms: LayerForms) -> LayerForms {
         let shape = trace.graph().input_shape();
-        let mut forms = input_forms(shape, indices);
         self.complete(&mut forms, shape.channels);
         for (forms, values) in forms.iter_mut().flatten().zip(trace.values(0).chunks(shape.channels)) {
-            forms.constants().copy_from_slice(values);
+            forms.shift_doubled(values.iter().map(|&value| value.into()));
         }
         forms
     }

@@ -5,12 +5,13 @@ use std::borrow::Cow;
 use super::{
     arithmetic::{Arithmetic, Site},
     conv::{Aids, Screen, convolve},
-    layer::{self, LayerForms, convolve_inputs, input_forms, scale_all},
+    inputs::Generator,
+    layer::{self, LayerForms, convolve_inputs, scale_all},
 };
 use crate::{
     domain::Halt,
     eval::Trace,
-    graph::{Conv, Node, NodeId, Op, Scale},
+    graph::{Conv, NodeId, Op, Scale},
     heuristics::Shortcut,
     numeric::rounding::gamma,
 };
@@ -30,15 +31,8 @@ impl Arithmetic for Float64 {
         trace.local_error(node)
     }
 
-    /// A convolution needs no forms of the input, since its own are simply its weights.
-    fn input(&self, trace: &Trace, indices: &[usize]) -> LayerForms {
-        let nodes = trace.graph().nodes();
-        let needs_forms = |node: &Node| node.inputs.contains(&0) && !matches!(node.op, Op::Conv(_));
-        if nodes.len() == 1 || nodes.iter().any(needs_forms) {
-            input_forms(nodes[0].shape, indices)
-        } else {
-            Vec::new()
-        }
+    fn input(&self, _trace: &Trace, moves: LayerForms) -> LayerForms {
+        moves
     }
 
     fn complete(&self, _forms: &mut LayerForms, _channels: usize) {}
@@ -48,8 +42,9 @@ impl Arithmetic for Float64 {
     }
 
     fn convolve(&self, site: &Site, conv: &Conv, forms: LayerForms) -> Result<(LayerForms, f64), Halt> {
-        if site.node().inputs == [0] {
-            let mut forms = convolve_inputs(&conv.filter, site.shapes(), site.indices, site.budget)?;
+        if site.node().inputs == [0] && site.inputs.is_box() {
+            let indices = site.inputs.generators.iter().flat_map(Generator::index);
+            let mut forms = convolve_inputs(&conv.filter, site.shapes(), indices, site.budget)?;
             scale_all(&mut forms, &conv.scale.factor);
             let error = (gamma(ONE_ROUNDING) + conv.scale.factor_error) * site.reach(&forms);
             return Ok((forms, error));

@@ -10,27 +10,16 @@ use crate::{
 /// A pixel that no symbol reaches has none.
 pub type LayerForms = Vec<Option<PixelForms>>;
 
-/// The forms of a network's input, less the image. Each free input is one symbol.
-pub fn input_forms(shape: Shape, indices: &[usize]) -> LayerForms {
-    let mut layer: LayerForms = vec![None; shape.pixels()];
-    for (input, &planar) in indices.iter().enumerate() {
-        let forms = layer[planar % shape.pixels()].get_or_insert_with(|| PixelForms::zeros(vec![0], shape.channels));
-        forms.symbols.push(1 + input as u32);
-        forms.coefficients.extend((0..shape.channels).map(|channel| f64::from(channel == planar / shape.pixels())));
-    }
-    layer
-}
-
-/// The convolution of [`input_forms`], whose coefficients are simply the weights.
+/// The convolution of an input in which single values are free. Its coefficients are simply the weights.
 pub fn convolve_inputs(
     filter: &Filter<f32>,
     [input, output]: [Shape; 2],
-    indices: &[usize],
+    indices: impl Iterator<Item = usize> + Clone,
     budget: Budget,
 ) -> Result<LayerForms, Halt> {
-    budget.check_numbers(indices.len() * filter.window.overlap(output) * filter.outputs)?;
+    budget.check_numbers(indices.clone().count() * filter.window.overlap(output) * filter.outputs)?;
     let mut layer: LayerForms = vec![None; output.pixels()];
-    for (symbol, &planar) in (1..).zip(indices) {
+    for (symbol, planar) in (1..).zip(indices) {
         let (channel, pixel) = (planar / input.pixels(), planar % input.pixels());
         for (tap, reader) in filter.window.feeds(input, output, pixel) {
             let forms = layer[reader].get_or_insert_with(|| PixelForms::zeros(vec![0], filter.outputs));

@@ -1,6 +1,7 @@
 //! The loop over a network's nodes, and the operators that need no file of their own.
 
 use super::{
+    activation::Neurons,
     layer::{self, LayerForms, numbers_in, scale_all},
     pixel::PixelForms,
     propagation::{ErrorTracking, NodeForms, Pass, Propagation},
@@ -25,9 +26,10 @@ impl Pass<'_> {
     pub fn run(&self, skeleton: &mut Skeleton) -> Result<Vec<Form>, Halt> {
         let graph = self.trace.graph();
         let mut propagation = Propagation { pass: self, matcher: self.matcher(skeleton), skeleton, held: 0 };
-        let mut nodes = vec![NodeForms::from((self.arithmetic.input(self.trace, self.indices), 0.0))];
-        let (mut errors, last_readers) = (vec![0.0], graph.last_readers());
-        let mut radii = (self.error_tracking == ErrorTracking::PerNeuron).then(|| Radii::new(graph));
+        let (moves, input_error) = propagation.input_moves()?;
+        let mut nodes = vec![NodeForms::from((self.arithmetic.input(self.trace, moves), input_error))];
+        let (mut errors, last_readers) = (vec![input_error], graph.last_readers());
+        let mut radii = (self.error_tracking == ErrorTracking::PerNeuron).then(|| Radii::new(graph, input_error));
         for (id, node) in graph.nodes().iter().enumerate().skip(1) {
             self.budget.check_time()?;
             let inputs = take_inputs(&mut nodes, &node.inputs, |input| last_readers[input] == id);
@@ -76,6 +78,42 @@ fn take_inputs(nodes: &mut [NodeForms], inputs: &[NodeId], is_last_read: impl Fn
 }
 
 impl Propagation<'_> {
+    /// How the network's input moves from the image, and the error of that.
+    fn input_moves(&mut self) -> Result<(LayerForms, f64), Halt> {
+        let (inputs, shape) = (self.pass.inputs, self.pass.trace.graph().input_shape());
+        let terms: usize = inputs.generators.iter().map(|generator| generator.terms().count()).sum();
+        self.budget().check_numbers(WORKING_COPIES * terms)?;
+        let mut moves = inputs.forms(shape);
+        if inputs.clip.is_none() {
+            return Ok((moves, 0.0));
+        }
+        self.skeleton.layers.push(format!("{} clip", self.pass.role).into());
+        // The clip is `x - relu(x - high) + relu(low - x)`, and neither ReLU is on for the image.
+        let (unclipped, mut error) = (moves.clone(), 0.0);
+        for sign in [1.0, -1.0] {
+            let beyond = |(pixel, forms): (usize, &Option<PixelForms>)| {
+                let (mut forms, values) = (forms.clone()?, &self.pass.trace.values(0)[pixel * shape.channels..]);
+                forms.scale(&vec![sign; shape.channels]);
+                let edge =
+                    |channel: usize| inputs.valid(channel * shape.pixels() + pixel, shape.len()).times(sign).high;
+                Some(Neurons::of_relu(
+                    pixel,
+                    (0..shape.channels).map(|channel| sign * values[channel] - edge(channel)).collect(),
+                    forms,
+                ))
+            };
+            let mut pixels: Vec<_> = unclipped.iter().enumerate().filter_map(beyond).collect();
+            error += self.relax(&mut pixels)?;
+            let mut excess = vec![None; shape.pixels()];
+            pixels.into_iter().for_each(|neurons| excess[neurons.pixel] = Some(neurons.forms));
+            scale_all(&mut excess, &vec![-sign; shape.channels]);
+            moves = layer::add(&moves, &excess, shape.channels);
+            // The sum rounds once.
+            error += gamma(2) * self.reach(&moves);
+        }
+        Ok((moves, inflate(error)))
+    }
+
     /// `error` is the rounding error that the node's inputs carry.
     fn apply(&mut self, id: NodeId, mut inputs: Vec<NodeForms>, error: f64) -> Result<NodeForms, Halt> {
         let (node, arithmetic) = (&self.pass.trace.graph().nodes()[id], self.pass.arithmetic);

@@ -176,16 +176,19 @@ impl PixelForms {
         pixel
     }
 
-    /// Adds each new symbol to its channel.
-    pub fn add_symbols(&mut self, units: &[(usize, u32)]) {
-        let (channels, start) = (self.channels(), self.coefficients.len());
-        self.coefficients.resize(start + units.len() * channels, 0.0);
+    /// Adds each new symbol to its channel. Several channels may share one.
+    pub fn add_symbols(&mut self, units: &mut [(usize, u32)]) {
+        let channels = self.channels();
+        units.sort_by_key(|unit| unit.1);
+        self.coefficients.reserve_exact(units.len() * channels);
+        for sharers in units.chunk_by(|a, b| a.1 == b.1) {
+            let start = self.coefficients.len();
+            self.coefficients.resize(start + channels, 0.0);
+            sharers.iter().for_each(|&(channel, _)| self.coefficients[start + channel] = 1.0);
+            self.symbols.push(sharers[0].1);
+        }
         if self.has_low_words() {
             self.fill_low_words();
-        }
-        for (row, &(channel, symbol)) in self.coefficients[start..].chunks_mut(channels).zip(units) {
-            row[channel] = 1.0;
-            self.symbols.push(symbol);
         }
     }
 

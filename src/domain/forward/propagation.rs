@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use super::{
     arithmetic::{Arithmetic, Site},
+    inputs::FreeInputs,
     layer::{LayerForms, numbers_in, total_reach},
 };
 use crate::{
@@ -30,8 +31,8 @@ pub enum ErrorTracking {
 pub struct Pass<'a> {
     /// The model on the image.
     pub trace: &'a Trace<'a>,
-    /// Where each of the skeleton's inputs stands, in channel, row, column order.
-    pub indices: &'a [usize],
+    /// What the skeleton's inputs move.
+    pub inputs: &'a FreeInputs,
     /// Goes before the name of each layer.
     pub role: &'a str,
     pub tightening: Tightening,
@@ -78,7 +79,7 @@ impl<'a> Propagation<'a> {
     }
 
     pub fn site(&self, id: NodeId) -> Site<'_> {
-        Site { trace: self.pass.trace, id, indices: self.pass.indices, skeleton: self.skeleton, budget: self.budget() }
+        Site { trace: self.pass.trace, id, inputs: self.pass.inputs, skeleton: self.skeleton, budget: self.budget() }
     }
 
     pub fn reach(&self, forms: &LayerForms) -> f64 {

@@ -12,8 +12,8 @@ pub struct Radii<'a> {
 }
 
 impl<'a> Radii<'a> {
-    pub fn new(graph: &'a Graph) -> Self {
-        Self { graph, layers: vec![vec![0.0; graph.input_shape().len()]] }
+    pub fn new(graph: &'a Graph, input_error: f64) -> Self {
+        Self { graph, layers: vec![vec![input_error; graph.input_shape().len()]] }
     }
 
     pub fn last(&self) -> &[f64] {

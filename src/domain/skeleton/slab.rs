@@ -22,8 +22,8 @@ impl Slab {
         direction.iter().zip(symbols).fold(Interval::point(0.0), |sum, (&weight, range)| sum + range.times(weight))
     }
 
-    pub fn holds(&self, centre: &[f64], point: &[f32]) -> bool {
+    pub fn holds(&self, centre: &[f64], point: &[f64]) -> bool {
         let terms = self.direction.iter().zip(point).zip(centre);
-        self.range.contains(terms.map(|((weight, &value), centre)| weight * (f64::from(value) - centre)).sum())
+        self.range.contains(terms.map(|((weight, &value), centre)| weight * (value - centre)).sum())
     }
 }

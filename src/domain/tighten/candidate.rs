@@ -1,5 +1,7 @@
 //! A neuron on its way into a skeleton, and what becomes of it.
 
+use std::collections::HashMap;
+
 use crate::{
     domain::skeleton::{Curve, Form},
     numeric::Interval,
@@ -42,4 +44,26 @@ impl Relaxation {
     pub fn line((slope, constant): (f64, f64)) -> Self {
         Self { slope, constant, symbol: None }
     }
+}
+
+/// Keeps one of each set of candidates with the same curve and the same exact argument, and returns
+/// where each went.
+pub fn merge_equal(candidates: &mut Vec<Candidate>) -> Vec<usize> {
+    let (mut places, mut distinct) = (HashMap::new(), Vec::<Candidate>::new());
+    let mut place_of = |candidate: Candidate| {
+        let terms =
+            candidate.form.terms().filter(|term| term.1 != 0.0).map(|(symbol, weight)| (symbol, weight.to_bits()));
+        let place = *places.entry(Vec::from_iter(terms)).or_insert(distinct.len());
+        if distinct
+            .get(place)
+            .is_some_and(|first| first.curve == candidate.curve && first.form.error + candidate.form.error == 0.0)
+        {
+            return place;
+        }
+        distinct.push(candidate);
+        distinct.len() - 1
+    };
+    let places = std::mem::take(candidates).into_iter().map(&mut place_of).collect();
+    *candidates = distinct;
+    places
 }

@@ -11,6 +11,6 @@ mod restrict;
 mod softmax;
 mod stage;
 
-pub use candidate::{Candidate, Relaxation, Tightening};
+pub use candidate::{Candidate, Relaxation, Tightening, merge_equal};
 pub use pairing::Matcher;
 pub use restrict::Restricted;

@@ -1,7 +1,7 @@
 //! Seeded random networks, each with a variant that is near it.
 
 use auditor::{
-    analysis::Region,
+    analysis::{Region, Witness},
     graph::{
         Activation, Builder, CodeTable, Conv, Filter, Graph, IntConv, IntPool, NodeId, Op, Pairing, PoolRule,
         Quantizer, Requantize, Rounding, Scale, Shape, Window,
@@ -34,17 +34,20 @@ pub fn image(random: &mut ChaCha8Rng, len: usize) -> Vec<f32> {
 
 /// A point of the region, often on its boundary.
 pub fn point(random: &mut ChaCha8Rng, image: &[f32], region: &Region) -> Vec<f32> {
-    let mut input = image.to_vec();
+    let mut witness = Witness::default();
     for axis in &region.axes {
-        let share = random.random_range(-0.3f64..1.3).clamp(1e-5, 1.0 - 1e-5);
-        let value = (axis.range.low + share * axis.range.width()) as f32;
-        match &axis.levels {
-            Some(levels) => input[axis.index] = *levels.choose(random).unwrap(),
-            None if axis.range.contains(value.into()) => input[axis.index] = value,
-            None => {}
+        let target = axis.range.low + random.random_range(-0.3f64..1.3).clamp(1e-5, 1.0 - 1e-5) * axis.range.width();
+        let value = axis.levels.as_ref().map_or(target as f32, |levels| *levels.choose(random).unwrap());
+        match axis.index() {
+            None => witness.coordinates.push(target),
+            Some(index) if axis.range.contains(value.into()) => {
+                witness.indices.push(index);
+                witness.values.push(value);
+            }
+            Some(_) => {}
         }
     }
-    input
+    region.witness_input(image, &witness)
 }
 
 /// Builds one network. Two makers with one seed choose the same layers, and `noise` moves the weights.

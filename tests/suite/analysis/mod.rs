@@ -25,7 +25,7 @@ fn settings(method: Method, tolerance: f64) -> Settings {
 }
 
 fn around(image: &[f32], indices: impl IntoIterator<Item = usize>, radius: f64) -> Region {
-    Region { axes: indices.into_iter().map(|index| Axis::around(index, image[index], radius, Interval::ALL)).collect() }
+    Region::of(indices.into_iter().map(|index| Axis::around(index, image[index], radius, Interval::ALL)).collect())
 }
 
 fn audit([original, variant]: &[Graph; 2], image: &[f32], region: &Region, settings: &Settings) -> Outcome {

@@ -97,7 +97,7 @@ fn classes_that_flip_together_agree_on_levels_but_not_between_them() {
     let require = Requirement { same_class: true, ..Requirement::default() };
     let agreement =
         |region| audit(&pair, &[0.0], &region, &Settings { require, ..settings(Method::Auto, 1e-3) }).agreement;
-    assert_eq!(agreement(Region { axes: vec![Axis::among(0, vec![-0.25, 0.0, 0.25, 0.5, 0.75])] }), Agreement::Proved);
+    assert_eq!(agreement(Region::of(vec![Axis::among(0, vec![-0.25, 0.0, 0.25, 0.5, 0.75])])), Agreement::Proved);
     assert_eq!(agreement(around(&[0.0], [0], 0.25)), Agreement::Proved);
     assert!(matches!(agreement(around(&[0.0], [0], 0.75)), Agreement::Refuted { original: 1, variant: 0, .. }));
 }

@@ -43,7 +43,10 @@ fn region(random: &mut ChaCha8Rng, image: &[f32]) -> Region {
     let mut region = around(image, sample(random, image.len(), count), radius);
     if random.random_bool(0.2) {
         let levels = |index: usize| [-1.0, 0.0, 1.0].map(|step| image[index] + step * radius as f32).into();
-        region.axes.iter_mut().for_each(|axis| *axis = Axis::among(axis.index, levels(axis.index)));
+        region
+            .axes
+            .iter_mut()
+            .for_each(|axis| *axis = axis.index().map(|index| Axis::among(index, levels(index))).unwrap());
     }
     region
 }
@@ -81,19 +84,20 @@ pub fn assert_true(
     }
     let mut witnesses = vec![&outcome.witness];
     if let Agreement::Refuted { witness, original, variant } = &outcome.agreement {
-        assert_eq!(run(&witness.input(image)).1, Some([*original, *variant]), "{case}");
+        assert_eq!(run(&region.witness_input(image, witness)).1, Some([*original, *variant]), "{case}");
         witnesses.push(witness);
     }
     for (index, &value) in witnesses.iter().flat_map(|witness| witness.indices.iter().zip(&witness.values)) {
-        let axis = region.axes.iter().find(|axis| axis.index == *index).unwrap();
+        let axis = region.axes.iter().find(|axis| axis.index() == Some(*index)).unwrap();
         assert!(
             axis.range.contains(value.into()) && axis.levels.as_ref().is_none_or(|levels| levels.contains(&value)),
             "{case}"
         );
     }
     let largest = |ranges: &[Interval]| ranges.iter().fold(0.0, |largest, range| range.magnitude().max(largest));
-    let replayed =
-        differences(&run(&outcome.witness.input(image)).0).into_iter().fold(0.0, |largest, d| d.abs().max(largest));
+    let replayed = differences(&run(&region.witness_input(image, &outcome.witness)).0)
+        .into_iter()
+        .fold(0.0, |largest, d| d.abs().max(largest));
     assert!(outcome.witnessed_discrepancy <= replayed, "{case}: the witness is overstated");
     assert!((largest(&outcome.witnessed) - replayed).abs() < 1e-9, "{case}: {replayed} does not replay {outcome:?}");
 }

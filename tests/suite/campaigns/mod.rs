@@ -139,7 +139,7 @@ fn a_sweep_places_a_region_all_over_the_image() {
     assert_eq!(names, ["corner@0,0", "corner@0,20", "corner@20,0", "corner@20,20"]);
     assert_eq!(plan.job(11), Job { image: 1, region: 1, variant: 1 });
     assert!(plan.jobs().enumerate().all(|(number, job)| plan.number(job) == Some(number)));
-    assert_eq!(plan.region(0, 3).axes.last().unwrap().index, 21 * 32 + 31);
+    assert_eq!(plan.region(0, 3).axes.last().unwrap().index(), Some(21 * 32 + 31));
     let [first, again, other] = [1, 1, 2].map(|seed| swept(&format!("{{ sample = 5, seed = {seed} }}")).regions);
     assert!(first.len() == 5 && first == again && first != other);
 }

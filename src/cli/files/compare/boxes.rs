@@ -54,11 +54,11 @@ fn centre_and_region(ranges: &[Interval], order: &[usize]) -> (Vec<f32>, Region)
     for (&range, &index) in ranges.iter().zip(order) {
         centre[index] = range.middle() as f32;
         if range != Interval::point(centre[index].into()) {
-            axes.push(Axis { index, range, levels: None });
+            axes.push(Axis::within(index, range));
         }
     }
-    axes.sort_by_key(|axis| axis.index);
-    (centre, Region { axes })
+    axes.sort_by_key(Axis::index);
+    (centre, Region::of(axes))
 }
 
 fn join(mut parts: Vec<Part>, settings: &Settings) -> Outcome {
