@@ -60,7 +60,8 @@ pub fn rate(plan: &Plan, question: Question, threads: usize, time: Duration) -> 
 }
 
 fn ask(plan: &Plan, question: Question, image: usize, deadline: Instant) -> Result<()> {
-    let (input, region) = (plan.input(image), plan.region(image, 0));
+    let image = plan.image(image)?;
+    let (region, input) = (image.region(0), image.input);
     let settings = |variant| {
         let asked = plan.settings(variant);
         Settings { time: asked.time.min(deadline.saturating_duration_since(Instant::now())), ..asked }

@@ -128,14 +128,11 @@ impl Campaign {
 
 /// Writes the region of a plan's first job in VNN-LIB.
 pub fn write_box(plan: &Plan, path: &Path) -> Result<()> {
-    let image = plan.images[0];
+    let image = plan.image(plan.images[0])?;
     let bounds = |(index, Interval { low, high }): (usize, Interval)| {
         format!("(declare-const X_{index} Real)\n(assert (>= X_{index} {low}))\n(assert (<= X_{index} {high}))\n")
     };
-    let mut ranges: Vec<_> = plan.input(image).into_iter().map(|value| Interval::point(value.into())).collect();
-    plan.region(image, 0)
-        .axes
-        .iter()
-        .for_each(|axis| axis.index().into_iter().for_each(|index| ranges[index] = axis.range));
+    let mut ranges: Vec<_> = image.input.iter().map(|&value| Interval::point(value.into())).collect();
+    image.region(0).axes.iter().for_each(|axis| axis.index().into_iter().for_each(|index| ranges[index] = axis.range));
     Ok(fs::write(path, ranges.into_iter().enumerate().map(bounds).collect::<String>())?)
 }

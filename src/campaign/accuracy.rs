@@ -118,11 +118,6 @@ impl<'a> Sample<'a> {
     pub fn predict(&self, graph: &Graph, normalisation: &Normalisation) -> Result<Vec<usize>> {
         Ok(top_classes(&self.outputs(graph, normalisation)?))
     }
-
-    /// Like [`Self::predict`], but panics if a picture cannot be read.
-    pub fn classes(&self, graph: &Graph, normalisation: &Normalisation) -> Vec<usize> {
-        self.predict(graph, normalisation).expect("the pictures can be read")
-    }
 }
 
 pub fn top_classes(outputs: &[Vec<f64>]) -> Vec<usize> {

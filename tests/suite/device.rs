@@ -20,9 +20,9 @@ fn plan() -> Result<Plan> {
 }
 
 fn audit_pruned(plan: &Plan, method: Method) -> Result<Outcome> {
-    let (input, settings) = (plan.input(0), Settings { method, ..plan.settings(1) });
+    let (image, settings) = (plan.image(0)?, Settings { method, ..plan.settings(1) });
     let variant = &plan.variants[1].model.graph;
-    Subject::new(&plan.original.graph, &input).audit(variant, &plan.region(0, 0), &settings, None, &Unwatched)
+    Subject::new(&plan.original.graph, &image.input).audit(variant, &image.region(0), &settings, None, &Unwatched)
 }
 
 #[test]
@@ -49,7 +49,7 @@ fn accuracy_is_measured_on_the_device_for_float_models_only() -> Result<()> {
     let (plan, device) = (plan()?, Device::stand_in());
     let (sample, normalisation) = (Sample::new(&plan.dataset, 6), plan.campaign.input.clone().unwrap());
     let classes =
-        || [&plan.original, &plan.variants[0].model].map(|model| sample.classes(&model.graph, &normalisation));
+        || [&plan.original, &plan.variants[0].model].map(|model| sample.predict(&model.graph, &normalisation).unwrap());
     let expected = classes();
     plan.place_on(&device);
     assert_eq!(classes(), expected);

@@ -139,7 +139,7 @@ fn a_sweep_places_a_region_all_over_the_image() {
     assert_eq!(names, ["corner@0,0", "corner@0,20", "corner@20,0", "corner@20,20"]);
     assert_eq!(plan.job(11), Job { image: 1, region: 1, variant: 1 });
     assert!(plan.jobs().enumerate().all(|(number, job)| plan.number(job) == Some(number)));
-    assert_eq!(plan.region(0, 3).axes.last().unwrap().index(), Some(21 * 32 + 31));
+    assert_eq!(plan.image(0).unwrap().region(3).axes.last().unwrap().index(), Some(21 * 32 + 31));
     let [first, again, other] = [1, 1, 2].map(|seed| swept(&format!("{{ sample = 5, seed = {seed} }}")).regions);
     assert!(first.len() == 5 && first == again && first != other);
 }
@@ -150,9 +150,9 @@ fn regions_stay_within_valid_pixels() {
     scratch.write("edges.npy", npy("|u1", "(2, 3072)", &[[1; 3072], [255; 3072]].concat()));
     let source = ("\"pictures\"", "\"edges.npy\"");
     let plan = edited(&scratch, &[source]).unwrap();
-    assert_eq!(plan.region(1, 0).axes[0].range, Interval::new(Interval::point(1.0).widen(0.05).low, 1.0));
+    assert_eq!(plan.image(1).unwrap().region(0).axes[0].range, Interval::new(Interval::point(1.0).widen(0.05).low, 1.0));
     let plan = edited(&scratch, &[source, ("radius = 0.05", "levels = 2")]).unwrap();
-    let levels = [0, 1].map(|image| plan.region(image, 0).axes[0].levels.clone().unwrap().to_vec());
+    let levels = [0, 1].map(|image| plan.image(image).unwrap().region(0).axes[0].levels.clone().unwrap().to_vec());
     let value = |pixel: u8| (f32::from(pixel) / 255.0 - 0.5) / 0.5;
     assert_eq!(levels, [[0, 1, 2, 3].map(value).to_vec(), [253, 254, 255].map(value).to_vec()]);
 }
