@@ -22,7 +22,7 @@ pub use file::{schema, time_limit};
 pub use image::Image;
 pub use key::Key;
 pub use plan::{Job, Plan, Variant};
-pub use region::{Directions, Extent, Factor, Patch, RegionSpec, Sweep};
+pub use region::{Directions, Extent, Patch, RegionSpec, Sweep};
 pub use settings::{Campaign, ModelEntry, Search, VariantEntry};
 pub use together::share_input_order;
 pub use verify::Matched;

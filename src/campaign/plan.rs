@@ -186,7 +186,6 @@ impl Campaign {
             }
             let layout = self.source.layout.unwrap_or(Layout::Chw);
             let placed = self.document.at(&table, region.place(index, dataset.shape(), layout))?;
-            self.document.ensure(region.extent.is_box(), &key, "the analysis does not take this kind of region yet")?;
             for patch in placed {
                 let message = format_args!("`{}` is there twice; names must differ", patch.name);
                 self.document.ensure(names.insert(patch.name.clone()), &table, message)?;

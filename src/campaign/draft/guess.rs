@@ -1,6 +1,6 @@
 //! Guesses what model files leave out, by trying candidates on labelled images.
 
-use anyhow::{Context, Result};
+use anyhow::{Result, bail};
 
 use super::race::{Score, race};
 use crate::{
@@ -37,27 +37,44 @@ impl Guess {
             ..given.clone()
         };
         let mut guess = Self { spec, needs, candidates: Vec::new(), accuracy: None, classes: 0, input_quantizer: None };
-        let mut loaded = guess.graph();
-        if guess.needs.layers && loaded.is_err() {
-            guess.guess_layers(input)?;
-            loaded = guess.graph();
-        }
-        let graph = loaded?;
+        let graph = match guess.graph() {
+            Err(_) if guess.needs.layers => guess.guess_layers(input)?,
+            loaded => loaded?,
+        };
         guess.classes = graph.output_count();
         guess.input_quantizer = graph.input_quantizers().and_then(|quantizers| quantizers.first().copied());
         Ok(guess)
     }
 
-    fn guess_layers(&mut self, input: Shape) -> Result<()> {
-        self.candidates = import::guess_layers(&self.spec.file, self.spec.key.as_deref(), input)?;
-        let first = self.candidates.first().with_context(|| {
-            format!(
-                "{}: no usual layer list fits its tensors; write one and give it with --layers",
-                self.spec.file.display()
-            )
-        })?;
-        self.spec.layers = Some(first.clone());
-        Ok(())
+    /// Keeps the usual layer lists that load, and returns the graph of the likeliest.
+    fn guess_layers(&mut self, input: Shape) -> Result<Graph> {
+        let (mut likeliest, mut candidates, mut refusal) = (None, Vec::new(), None);
+        for layers in import::guess_layers(&self.spec.file, self.spec.key.as_deref(), input)? {
+            match self.graph_with(&layers) {
+                Ok(graph) => {
+                    likeliest.get_or_insert(graph);
+                    candidates.push(layers);
+                }
+                Err(error) => _ = refusal.get_or_insert(format!("{error:#}")),
+            }
+        }
+        let Some(graph) = likeliest else {
+            // A wrong guess easily passes a limit of size, which then says nothing about the model.
+            let refusal = refusal.filter(|refusal| !refusal.contains("the limit"));
+            bail!(
+                "{}: a state dict holds no structure, and no usual layer list fits this one on images of {input}. {}\n\
+                 Or write a layer list, and give it with --layers.{}",
+                self.spec.file.display(),
+                export_advice(input),
+                refusal.map_or(String::new(), |refusal| format!("\nThe likeliest list was refused: {refusal}"))
+            );
+        };
+        (self.spec.layers, self.candidates) = (candidates.first().cloned(), candidates);
+        Ok(graph)
+    }
+
+    fn graph_with(&self, layers: &LayerList) -> Result<Graph> {
+        Ok(import::load(&ModelSpec { layers: Some(layers.clone()), ..self.spec.clone() })?.graph)
     }
 
     fn graph(&self) -> Result<Graph> {
@@ -114,8 +131,7 @@ impl Guess {
         if self.candidates.is_empty() {
             return Ok(vec![self.graph()?]);
         }
-        let load = |layers: &LayerList| import::load(&ModelSpec { layers: Some(layers.clone()), ..self.spec.clone() });
-        self.candidates.iter().map(|layers| Ok(load(layers)?.graph)).collect()
+        self.candidates.iter().map(|layers| self.graph_with(layers)).collect()
     }
 
     /// Returns the best graph's position.
@@ -125,4 +141,14 @@ impl Guess {
         self.accuracy = Some(best.accuracy);
         Ok(best.entrant)
     }
+}
+
+/// The lines of Python that save a model together with its structure.
+pub(super) fn export_advice(Shape { channels, height, width }: Shape) -> String {
+    let sizes = if height * width == 1 { channels.to_string() } else { format!("{channels}, {height}, {width}") };
+    format!(
+        "Export the model with its structure, and give that file in its place:\n    \
+         program = torch.export.export(model.eval(), (torch.zeros(1, {sizes}),))\n    \
+         torch.export.save(program, \"model.pt2\")"
+    )
 }

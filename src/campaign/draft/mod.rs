@@ -2,6 +2,7 @@
 
 mod findings;
 mod guess;
+mod measure;
 mod race;
 mod text;
 

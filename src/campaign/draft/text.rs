@@ -10,25 +10,44 @@ use anyhow::{Context, Result};
 
 use super::{
     findings::{Findings, Given},
-    guess::Guess,
+    guess::{Guess, export_advice},
+    measure::{Measured, measure},
 };
 use crate::{
+    analysis::Factor,
+    campaign::{Extent, Patch},
+    dataset::{Dataset, seeded_sample},
     import::{Engine, ModelSpec},
+    numeric::Interval,
     text,
 };
 
-/// A draft audits a sample of this many images, if there are more.
+/// A draft audits a sample of this many images, if there are more, or of fewer where they are large.
 const FIRST_IMAGES: usize = 100;
+const FIRST_PHOTOS: usize = 20;
+const PIXELS_OF_A_PHOTO: usize = 128 * 128;
 
-const ENDING: &str = r#"
-[require]
-max_discrepancy = 1.0   # GUESS: set it to the largest change of a logit that you can accept
-# same_class = true     # also require both models to give the same class
+const MORE_REGIONS: &str = r#"
+# [[region]]
+# name = "blur"
+# sharpness = [0.0, 1.0]
 
+# [[region]]
+# name = "stuck"
+# stuck = true          # any one pixel, with each channel dead or saturated
+
+# [[region]]
+# name = "corner"
+# size = [1, 1]
+# channels = [0]
+# radius = 0.05         # in the network's input units
+"#;
+
+const SEARCH: &str = "
 [search]
 tolerance = 1e-3        # how near the proved and the witnessed range must come
 seconds = 60            # for one job
-"#;
+";
 
 pub struct Draft {
     pub text: String,
@@ -40,6 +59,9 @@ impl Draft {
     /// Paths inside `folder`, which is where the draft will be saved, are written relative to it.
     pub fn new(given: &Given, folder: Option<&Path>) -> Result<Self> {
         let found = Findings::new(given)?;
+        let regions = first_regions(&found.dataset);
+        let images = seeded_sample(0..found.dataset.count(), sample_size(&found.dataset), 0);
+        let measured = measure(&found, &images, &regions)?;
         let mut draft = Self {
             text: "# Drafted by `auditor init`. Confirm each line marked GUESS.\n".into(),
             remaining: Vec::new(),
@@ -51,15 +73,22 @@ impl Draft {
         writeln!(draft.text, "\n[original]")?;
         draft.write_model(&found.original, &given.original, None, folder)?;
         let mut taken = HashSet::new();
-        for (variant, given) in found.variants.iter().zip(&given.variants) {
+        for ((variant, given), measured) in found.variants.iter().zip(&given.variants).zip(&measured) {
             writeln!(draft.text, "\n[[variant]]\nname = {}", quoted(&unused_name(&given.file, &mut taken)))?;
             draft.write_model(variant, given, Some(&found.original), folder)?;
+            let [median, worst] = [measured.median, measured.worst].map(text::short);
+            let images = text::counted(measured.images, "image");
+            writeln!(
+                draft.text,
+                "# Sampled on {images}, its discrepancy has a median of {median} and reaches {worst}."
+            )?;
+            if found.variants.len() > 1 {
+                writeln!(draft.text, "# max_discrepancy = {:?}  # for this variant alone", measured.threshold())?;
+            }
         }
-        draft.text += "\n[[region]]\nname = \"corner\"\nat = [0, 0]             # row and column\nsize = [1, 1]\n\
-            channels = [0]          # leave out for the whole pixel\n\
-            radius = 0.05           # in the network's input units\n\
-            # sweep = { sample = 8 }  # in place of `at`, to try other positions\n";
-        draft.text += ENDING;
+        draft.write_regions(&regions)?;
+        draft.write_requirement(&measured, found.original.classes)?;
+        draft.text += SEARCH;
         Ok(draft)
     }
 
@@ -101,10 +130,44 @@ impl Draft {
             writeln!(self.text, "# class_names = \"classes.txt\"   # the model's outputs in order, one on each line")?;
             self.remaining.push("set `class_names`: there are fewer class folders than the model has outputs".into());
         }
-        if count > FIRST_IMAGES {
-            writeln!(self.text, "{:24}# leave out to audit them all", format!("sample = {FIRST_IMAGES}"))?;
+        if count > sample_size(dataset) {
+            writeln!(self.text, "{:24}# leave out to audit them all", format!("sample = {}", sample_size(dataset)))?;
         }
         Ok(())
+    }
+
+    fn write_regions(&mut self, regions: &[Patch]) -> Result<()> {
+        for patch in regions {
+            writeln!(self.text, "\n[[region]]\nname = {}", quoted(&patch.name))?;
+            for (factor, range) in patch.factors() {
+                writeln!(
+                    self.text,
+                    "{:24}# every real factor; 1 is the image",
+                    format!("{factor} = {:?}", [range.low, range.high])
+                )?;
+            }
+            if let Extent::Radius(radius) = patch.extent {
+                writeln!(self.text, "at = [0, 0]             # row and column\nsize = [1, 1]\nchannels = [0]")?;
+                writeln!(self.text, "{:24}# in the network's input units", format!("radius = {radius}"))?;
+            }
+        }
+        if !regions[0].is_box() {
+            self.text += MORE_REGIONS;
+        }
+        Ok(())
+    }
+
+    fn write_requirement(&mut self, measured: &[Measured], classes: usize) -> Result<()> {
+        let largest = |figure: fn(&Measured) -> f64| measured.iter().map(figure).fold(0.0, f64::max);
+        self.text +=
+            "\n[require]\n# GUESS: these leave half as much again as was sampled above. Set what you can accept.\n";
+        if classes > 1 {
+            let margin = format!("margin = {:?}", largest(Measured::margin));
+            writeln!(self.text, "same_class = true       # each variant gives the original's class")?;
+            writeln!(self.text, "{margin:24}# wherever the original's top logit leads its second by this much")?;
+        }
+        let threshold = format!("max_discrepancy = {:?}", largest(Measured::threshold));
+        Ok(writeln!(self.text, "{threshold:23} # the largest change of any logit")?)
     }
 
     fn write_model(
@@ -119,7 +182,12 @@ impl Draft {
         if let Some(accuracy) = guess.accuracy {
             writeln!(self.text, "# It scores {accuracy}.")?;
             if accuracy.is_near_chance(guess.classes) {
-                self.remaining.push(format!("{name} scores near chance: correct its layers or [input]"));
+                self.remaining.push(match spec.input.filter(|_| !guess.candidates.is_empty()) {
+                    Some(input) => {
+                        format!("{name} scores near chance with every usual layer list. {}", export_advice(input))
+                    }
+                    None => format!("{name} scores near chance: correct its layers or [input]"),
+                });
             }
         }
         if let Some(key) = &spec.key {
@@ -145,12 +213,33 @@ impl Draft {
         if let Some(layers) = spec.layers.as_ref().filter(|_| !is_inherited) {
             if !guess.candidates.is_empty() {
                 writeln!(self.text, "# GUESS: a state dict holds no strides, padding, pools or activations.")?;
-                writeln!(self.text, "# Compare this list with the model's `forward`.")?;
+                writeln!(
+                    self.text,
+                    "# Compare this list with the model's `forward`, or export a .pt2 file, which needs none."
+                )?;
             }
             self.text += &layers.to_toml();
         }
         Ok(())
     }
+}
+
+fn sample_size(dataset: &Dataset) -> usize {
+    if dataset.shape().pixels() < PIXELS_OF_A_PHOTO { FIRST_IMAGES } else { FIRST_PHOTOS }
+}
+
+/// Changes of light where the images are pictures, and otherwise one free value.
+fn first_regions(dataset: &Dataset) -> Vec<Patch> {
+    let whole = Patch::whole(dataset.shape(), 0.05);
+    if !dataset.is_8_bit() || dataset.shape().pixels() == 1 || !matches!(dataset.shape().channels, 1 | 3) {
+        return vec![Patch { name: "corner".into(), size: [1, 1], channels: vec![0], ..whole }];
+    }
+    let of_factor = |(name, factor): (&str, Factor)| Patch {
+        name: name.into(),
+        extent: Extent::Factors(vec![(factor, Interval::new(0.9, 1.1))]),
+        ..whole.clone()
+    };
+    [("light", Factor::Brightness), ("contrast", Factor::Contrast)].map(of_factor).into()
 }
 
 fn unused_name(file: &Path, taken: &mut HashSet<String>) -> String {

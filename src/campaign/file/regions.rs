@@ -6,7 +6,8 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::syntax::{self, Either};
 use crate::{
-    campaign::{Directions, Extent, Factor, RegionSpec, Sweep, document::Document},
+    analysis::Factor,
+    campaign::{Directions, Extent, RegionSpec, Sweep, document::Document},
     numeric::Interval,
 };
 

@@ -6,29 +6,11 @@ use anyhow::{Result, ensure};
 
 use super::directions::Directions;
 use crate::{
+    analysis::Factor,
     dataset::{Dataset, Normalisation},
     numeric::Interval,
     text,
 };
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Factor {
-    Brightness,
-    Contrast,
-    Saturation,
-    Sharpness,
-}
-
-impl fmt::Display for Factor {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.pad(match self {
-            Self::Brightness => "brightness",
-            Self::Contrast => "contrast",
-            Self::Saturation => "saturation",
-            Self::Sharpness => "sharpness",
-        })
-    }
-}
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Extent {
@@ -106,20 +88,10 @@ impl Extent {
 
 fn check_factor(factor: Factor, dataset: &Dataset) -> Result<()> {
     let shape = dataset.shape();
-    let is_grey_or_rgb = matches!(shape.channels, 1 | 3);
-    match factor {
-        Factor::Brightness => {}
-        Factor::Contrast => ensure!(is_grey_or_rgb, "`contrast` needs grey or RGB images, and these are {shape}"),
-        Factor::Saturation => {
-            ensure!(!dataset.is_grey(), "`saturation` needs colour, and these images are grey");
-            ensure!(is_grey_or_rgb, "`saturation` needs RGB images, and these are {shape}");
-        }
-        Factor::Sharpness => {
-            ensure!(
-                shape.height.min(shape.width) >= 3,
-                "`sharpness` needs images of at least 3×3, and these are {shape}"
-            );
-        }
-    }
-    Ok(())
+    ensure!(factor != Factor::Saturation || !dataset.is_grey(), "`saturation` needs colour, and these images are grey");
+    ensure!(
+        factor != Factor::Sharpness || shape.height.min(shape.width) >= 3,
+        "`sharpness` needs images of at least 3×3, and these are {shape}"
+    );
+    factor.check(shape.channels)
 }

@@ -5,5 +5,5 @@ mod extent;
 mod patch;
 
 pub use directions::Directions;
-pub use extent::{Extent, Factor};
+pub use extent::Extent;
 pub use patch::{Patch, RegionSpec, Sweep};

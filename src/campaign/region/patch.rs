@@ -1,12 +1,12 @@
 //! Where a region lies on an image, and the inputs that it allows there.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use anyhow::{Result, ensure};
 
-use super::extent::{Extent, Factor};
+use super::extent::Extent;
 use crate::{
-    analysis::{Axis, Region},
+    analysis::{Axis, Factor, Picture, Region},
     dataset::{Layout, Normalisation, seeded_sample},
     graph::Shape,
     numeric::Interval,
@@ -110,10 +110,10 @@ impl Patch {
         }
     }
 
-    /// The box around an image. It is clipped to valid pixels where there is a normalisation.
+    /// The inputs that it allows around an image. They are clipped to valid pixels where there is a normalisation.
     ///
     /// # Panics
-    /// If the patch is in levels, and the image has no `bytes` or no normalisation.
+    /// If the extent does not fit the image, which a plan checks as it loads.
     pub fn around(
         &self,
         input: &[f32],
@@ -121,20 +121,39 @@ impl Patch {
         shape: Shape,
         normalisation: Option<&Normalisation>,
     ) -> Region {
+        const UNFIT: &str = "the region fits the image";
+        let ends_of = |input: &Normalisation| -> Vec<[f32; 2]> {
+            (0..shape.channels).map(|channel| [0, u8::MAX].map(|pixel| input.value(channel, pixel))).collect()
+        };
+        let ends = normalisation.map(ends_of);
+        let picture = ends.as_deref().map(|black_and_white| Picture { input, shape, black_and_white });
+        match &self.extent {
+            &Extent::Radius(radius) => self.box_of(shape, |channel, index| {
+                let valid = normalisation.map_or(Interval::ALL, |normalisation| normalisation.valid(channel));
+                Axis::around(index, input[index], radius, valid)
+            }),
+            &Extent::Levels(levels) => self.box_of(shape, |channel, index| {
+                let (pixels, normalisation) = bytes.zip(normalisation).expect(UNFIT);
+                let reach = pixels[index].saturating_sub(levels)..=pixels[index].saturating_add(levels);
+                Axis::among(index, reach.map(|pixel| normalisation.value(channel, pixel)).collect())
+            }),
+            Extent::Factors(factors) => picture.expect(UNFIT).under_factors(factors).expect(UNFIT),
+            Extent::Directions(directions) => {
+                let widened = |image: &[f32]| image.iter().map(|&value| f64::from(value)).collect();
+                let images: Vec<Arc<[f64]>> = directions.images().map(widened).collect();
+                Region::along(&images, directions.radius, picture.map(Picture::valid))
+            }
+            Extent::Stuck => picture.expect(UNFIT).with_a_stuck_pixel(),
+        }
+    }
+
+    /// `axis` is given each value's channel and index.
+    fn box_of(&self, shape: Shape, axis: impl Fn(usize, usize) -> Axis) -> Region {
         let mut axes = Vec::with_capacity(self.free_values());
         for &channel in &self.channels {
-            let valid = normalisation.map_or(Interval::ALL, |normalisation| normalisation.valid(channel));
             for row in self.at[0]..self.at[0] + self.size[0] {
                 let start = channel * shape.pixels() + row * shape.width + self.at[1];
-                axes.extend((start..start + self.size[1]).map(|index| match self.extent {
-                    Extent::Radius(radius) => Axis::around(index, input[index], radius, valid),
-                    Extent::Levels(levels) => {
-                        let (pixels, normalisation) = bytes.zip(normalisation).expect("levels need 8-bit images");
-                        let reach = pixels[index].saturating_sub(levels)..=pixels[index].saturating_add(levels);
-                        Axis::among(index, reach.map(|pixel| normalisation.value(channel, pixel)).collect())
-                    }
-                    _ => unreachable!("a plan holds only boxes"),
-                }));
+                axes.extend((start..start + self.size[1]).map(|index| axis(channel, index)));
             }
         }
         Region::of(axes)

@@ -65,7 +65,12 @@ impl Estimate {
             jobs * tried.iter().zip(&groups).map(of_group).sum::<f64>() / threads.min(plan.job_count()) as f64
         };
         let open = tried.iter().flatten().filter(|[least, most]| least < most).count();
-        Ok(Self { seconds: [0, 1].map(total), threads, trials: tried.iter().map(Vec::len).sum(), open })
+        Ok(Self {
+            seconds: [0, 1].map(total),
+            threads: threads.min(plan.job_count()),
+            trials: tried.iter().map(Vec::len).sum(),
+            open,
+        })
     }
 }
 

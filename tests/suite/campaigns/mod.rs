@@ -1,5 +1,7 @@
 //! The campaign file: what it refuses, the jobs that it stands for, and their keys.
 
+mod regions;
+
 use std::{collections::HashSet, fs};
 
 use anyhow::Result;
@@ -150,7 +152,10 @@ fn regions_stay_within_valid_pixels() {
     scratch.write("edges.npy", npy("|u1", "(2, 3072)", &[[1; 3072], [255; 3072]].concat()));
     let source = ("\"pictures\"", "\"edges.npy\"");
     let plan = edited(&scratch, &[source]).unwrap();
-    assert_eq!(plan.image(1).unwrap().region(0).axes[0].range, Interval::new(Interval::point(1.0).widen(0.05).low, 1.0));
+    assert_eq!(
+        plan.image(1).unwrap().region(0).axes[0].range,
+        Interval::new(Interval::point(1.0).widen(0.05).low, 1.0)
+    );
     let plan = edited(&scratch, &[source, ("radius = 0.05", "levels = 2")]).unwrap();
     let levels = [0, 1].map(|image| plan.image(image).unwrap().region(0).axes[0].levels.clone().unwrap().to_vec());
     let value = |pixel: u8| (f32::from(pixel) / 255.0 - 0.5) / 0.5;

@@ -7,7 +7,7 @@ use std::{fs, process::Stdio};
 use safetensors::{Dtype, tensor::TensorView};
 use serde_json::json;
 
-use crate::support::{Finished, SMALL_CAMPAIGN, Scratch, assert_contains, auditor, float_bytes};
+use crate::support::{Finished, SMALL_CAMPAIGN, Scratch, assert_contains, auditor, float_bytes, project};
 
 /// Runs a command line that needs no quoting.
 fn run(scratch: &Scratch, line: &str) -> Finished {
@@ -114,6 +114,7 @@ fn check_shows_layers_accuracy_and_jobs() {
     {
         assert_contains(&shown, part);
     }
+    assert_contains(&shown, "Estimated time: about ");
     assert_eq!(shown.matches("its recorded outputs matched on").count(), 1, "{shown}");
     assert!(!shown.contains('\u{1b}') && !scratch.path("a").exists());
 }
@@ -139,7 +140,28 @@ fn a_draft_needs_no_edit_but_the_engine() {
     for (entry, file) in [(&campaign.original, "layers.toml"), (&campaign.variants[1].model, "student.layers.toml")] {
         assert_eq!(entry.spec.layers, auditor::import::LayerList::read_file(&scratch.path(file)).ok());
     }
-    assert_contains(&run(&scratch, "check draft.toml").expect_status(0).stdout, "48 jobs");
+    assert_contains(&run(&scratch, "check draft.toml --trial 0").expect_status(0).stdout, "96 jobs");
+    // The student strays furthest, so it sets the threshold.
+    let worst: f64 = draft.rsplit("and reaches ").next().unwrap().split(".\n").next().unwrap().parse().unwrap();
+    let require = campaign.variants[0].require;
+    assert!(require.same_class && require.margin > 0.0, "{draft}");
+    assert!((1.49..1.7).contains(&(require.max_discrepancy.unwrap() / worst)), "{draft}");
+}
+
+#[test]
+fn init_frames_photos_and_says_how_to_export_a_model_that_it_cannot_describe() {
+    let scratch = Scratch::with_demo_files();
+    let photos = project("tests/fixtures/images/photos");
+    let line = "init float.pth pruned.pth --layers layers.toml --shape 3,32,32 --images";
+    let draft = scratch.run(line.split(' ').chain(photos.to_str())).expect_status(0).stdout;
+    assert_contains(&draft, "resize = 32\ncrop = 32\n");
+    scratch.write("draft.toml", draft);
+    run(&scratch, "check draft.toml --trial 0").expect_status(0);
+    let weights = float_bytes([1.0; 7]);
+    let tensors = [("attention.weight", TensorView::new(Dtype::F32, vec![1, 7], &weights).unwrap())];
+    scratch.write("odd", safetensors::serialize(tensors, None).unwrap());
+    let refusal = run(&scratch, "init odd odd --images pictures").expect_status(2).stderr;
+    assert_contains(&refusal, "torch.export.export(model.eval(), (torch.zeros(1, 3, 32, 32),))");
 }
 
 #[test]
