@@ -196,6 +196,42 @@ pub mod cells {
     pub const MOST_OVERRUN: f64 = 2.0;
 }
 
+/// Lines of images, and stuck pixels.
+pub mod exact {
+    /// A line is cut into this many windows, which are the units of work and of resuming. Each costs
+    /// two plain runs, and leaves a network like VGG16 some hundreds of kinks to a product.
+    pub const WINDOWS: usize = 32;
+    /// Enough to draw a smooth curve.
+    pub const SEGMENTS_A_WINDOW: usize = 3;
+    /// A span with more kinks is halved, since a pixel's rows would leave the cache.
+    pub const MOST_KINKS: usize = 1200;
+    /// How often a window may be halved.
+    pub const MOST_HALVINGS: usize = 12;
+    /// The share of the tolerance that one model's smooth functions may take.
+    pub const CURVATURE_SHARE: f64 = 0.3;
+    /// The most steps in which probabilities are read along one piece.
+    pub const MOST_STEPS: usize = 1000;
+    /// With fewer rows, picking the weights of the live channels costs more than it saves.
+    pub const FEWEST_SCREENED_ROWS: usize = 16;
+    /// The stuck pixels that run together. More would share the weights better, but not fit the cache.
+    pub const SCENARIOS: u64 = 64;
+    /// One part of a region takes the memory of about this many runs of both models.
+    pub const RUNS_A_PART: usize = 6;
+}
+
+/// Random points.
+pub mod sampling {
+    /// The fewest and the most draws for an undecided job. If none breaks the requirement, they bound
+    /// the share that does by 5% and by 1%, at 95% confidence.
+    pub const DRAWS: [u32; 2] = [59, 299];
+    /// Between those, the multiply-adds for each second of a job's time, which is about a fortieth of it.
+    pub const WORK_A_SECOND: f64 = 5e8;
+    /// The draws may outlast the job's time by this share.
+    pub const OVERTIME: f64 = 0.05;
+    /// A random search moves from a best point by no less than this share of the way to a new draw.
+    pub const NEAREST_SHARE: f64 = 1e-3;
+}
+
 /// Work that only saves time or tightens bounds, so that a job is as true without it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Shortcut {

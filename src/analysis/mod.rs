@@ -21,6 +21,8 @@ mod star;
 
 mod search;
 
+mod exhaustive;
+
 mod one_pass;
 
 mod subject;

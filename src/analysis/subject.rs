@@ -5,14 +5,19 @@ use std::{sync::Arc, time::Instant};
 use anyhow::{Result, ensure};
 
 use super::{
-    job::{Agreement, Allowance, Allowances, Checkpoint, Job, ModelRunner, Monitor, Outcome, Reading, Task, Unwatched},
+    exhaustive::{Runs, SharedRuns, can_walk_line, coarse_curve, run_stuck_pixels, walk_line},
+    job::{
+        Agreement, Allowance, Allowances, Checkpoint, Job, ModelRunner, Monitor, Outcome, Reading, Task, Unwatched,
+        Verdict,
+    },
     merged::SharedPass,
     one_pass,
-    question::{Method, Outputs, Region, Requirement, Settings, Space},
+    question::{Method, Movers, Outputs, Region, Requirement, Settings, Space},
     search,
 };
 use crate::{
-    domain::{Budget, forward::Generator, interval},
+    analysis::attack::sampling,
+    domain::{Budget, exact::Polyline, forward::Generator, interval},
     eval::Tipping,
     graph::Graph,
     heuristics::Shortcuts,
@@ -29,10 +34,18 @@ pub struct Subject<'a> {
     image: &'a [f32],
     /// Each model that has run on the image.
     models: Vec<(ModelRunner<'a>, OnImage)>,
-    shared: SharedPass,
+    shared: SharedWork,
     shortcuts: Arc<Shortcuts>,
     /// The settings that the kept work depends on.
     made_for: Option<(f64, Outputs)>,
+}
+
+/// The original's share of the last job of each kind.
+#[derive(Default)]
+struct SharedWork {
+    pass: SharedPass,
+    line: SharedRuns<Polyline>,
+    stuck_pixels: SharedRuns<Runs>,
 }
 
 /// What a model does on the image itself.
@@ -57,7 +70,7 @@ impl<'a> Subject<'a> {
             original,
             image,
             models: Vec::new(),
-            shared: SharedPass::default(),
+            shared: SharedWork::default(),
             shortcuts: Arc::default(),
             made_for: None,
         }
@@ -88,15 +101,18 @@ impl<'a> Subject<'a> {
         let runs_alike = precisions(self.original).eq(precisions(variant));
         // In different precisions the same layers can still give different classes.
         let is_same = self.original == variant && (runs_alike || !same_class);
-        self.work(&[self.original, variant], region, settings, monitor, |job, shared| match settings.method {
-            _ if is_same => {
-                if runs_alike {
-                    job.agreement = Agreement::Proved;
-                }
-                job.outcome(&vec![0.0; 2 * outputs], None)
+        self.work(&[self.original, variant], region, settings, monitor, |job, shared| {
+            if is_same && runs_alike {
+                job.agreement = Agreement::Proved;
             }
-            Method::Auto | Method::Star => search::run(job, shared, resume),
-            _ => one_pass::run(job, shared),
+            let outcome = match (settings.method, region.movers) {
+                _ if is_same => job.outcome(&vec![0.0; 2 * outputs], None),
+                (_, Movers::OnePixel(shape)) => run_stuck_pixels(job, shape, &mut shared.stuck_pixels, resume),
+                (Method::Auto | Method::Star, _) if can_walk_line(job) => walk_line(job, &mut shared.line, resume),
+                (Method::Auto | Method::Star, _) => search::run(job, &mut shared.pass, resume),
+                _ => one_pass::run(job, &mut shared.pass),
+            };
+            complete(job, outcome)
         })
     }
 
@@ -106,7 +122,7 @@ impl<'a> Subject<'a> {
         region: &Region,
         settings: &Settings,
         monitor: &dyn Monitor,
-        work: impl FnOnce(&mut Job<'_, 'a>, &mut SharedPass) -> T,
+        work: impl FnOnce(&mut Job<'_, 'a>, &mut SharedWork) -> T,
     ) -> Result<T> {
         let (started, image) = (Instant::now(), self.image);
         graphs.iter().try_for_each(|graph| check(graph, image, region, settings))?;
@@ -150,6 +166,20 @@ impl<'a> Subject<'a> {
     }
 }
 
+/// Samples the region of a job that stays undecided, and gives a line its curve if it has none.
+fn complete(job: &mut Job, mut outcome: Outcome) -> Outcome {
+    let (space, require) = (job.task.space, job.task.settings.require);
+    let can_break = require.max_discrepancy.is_some() || require.same_class;
+    if can_break && !space.axes.is_empty() && outcome.verdict(&require) == Verdict::Undecided {
+        let sampled = sampling::sample(job);
+        outcome = Outcome { sampled, ..job.amend(&outcome) };
+    }
+    if space.is_line_of_images() && outcome.curve.is_none() {
+        outcome.curve = Some(coarse_curve(job, &outcome));
+    }
+    outcome
+}
+
 fn check(model: &Graph, image: &[f32], region: &Region, settings: &Settings) -> Result<()> {
     let shape = model.input_shape();
     ensure!(shape.len() == image.len(), "a model takes {shape}, but the input has {} values", image.len());
@@ -182,7 +212,7 @@ pub fn output_ranges(model: &Graph, image: &[f32], region: &Region, settings: &S
         return Ok(interval::bound(model, &space.input_ranges(&space.whole), Budget::UNLIMITED).unwrap_or_default());
     }
     Subject::new(model, image).work(&[model], region, settings, &Unwatched, |job, shared| match settings.method {
-        Method::Auto | Method::Star => search::run(job, shared, None).proved,
-        _ => one_pass::bound(job, shared).map_or_else(|_| job.coarse(0).into(), |bounds| bounds.differences),
+        Method::Auto | Method::Star => search::run(job, &mut shared.pass, None).proved,
+        _ => one_pass::bound(job, &mut shared.pass).map_or_else(|_| job.coarse(0).into(), |bounds| bounds.differences),
     })
 }

@@ -18,6 +18,8 @@ pub mod forward;
 
 pub mod separated;
 
+pub mod exact;
+
 #[cfg(test)]
 mod rational;
 

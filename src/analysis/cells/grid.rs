@@ -45,7 +45,8 @@ fn last_same(first: f32, last: f32, is_same: impl Fn(f32) -> bool) -> f32 {
     value(low)
 }
 
-fn pieces(axis: &Axis, range: Interval, quantizers: &[Quantizer], separation: Levels) -> Vec<Piece> {
+/// The pieces of a range of one value, in rising order.
+pub fn pieces(axis: &Axis, range: Interval, quantizers: &[Quantizer], separation: Levels) -> Vec<Piece> {
     let is_same = |a: f32, b: f32| quantizers.iter().all(|quantizer| quantizer.code(a) == quantizer.code(b));
     if let Some(levels) = axis.levels_in(range) {
         let piece = |levels: &[f32]| Piece {
@@ -97,6 +98,15 @@ impl Grid {
             &pieces[if number.is_multiple_of(2) { digit } else { pieces.len() - 1 - digit }]
         })
     }
+}
+
+/// About how many cells a region of generator images has: `n` planes cut `d` dimensions into `nᵈ / d!`.
+pub fn log10_cells_of_images(space: &Space, quantizers: &[Quantizer]) -> f64 {
+    let steps = |range: Interval| {
+        quantizers.iter().map(move |quantizer| quantizer.code(range.high as f32) - quantizer.code(range.low as f32))
+    };
+    let planes: f64 = space.input_ranges(&space.whole).into_iter().flat_map(steps).map(f64::from).sum();
+    (1..=space.axes.len()).map(|dimension| (planes / dimension as f64).max(1.0).log10()).sum()
 }
 
 #[cfg(test)]

@@ -4,7 +4,9 @@
 //! true: the cells cover the region, and each has the codes of its point. Soundness depends on both.
 
 mod grid;
+mod line;
 mod runs;
 
-pub use grid::{Grid, Levels};
+pub use grid::{Grid, Levels, log10_cells_of_images};
+pub use line::{LineCell, LineCells};
 pub use runs::{CellRunner, Visit};

@@ -35,6 +35,8 @@ const FLOAT16_HEADROOM: f64 = 2.0;
 pub struct Allowance {
     /// With the safety factor.
     pub logits: f64,
+    /// Without it.
+    moved: f64,
 }
 
 impl Allowance {
@@ -66,11 +68,13 @@ impl Allowance {
                 break;
             }
         }
-        Self { logits: least.max(factor * moved) }
+        Self { logits: least.max(factor * moved), moved: moved.max(least / factor) }
     }
 
-    fn max(self, other: Self) -> Self {
-        Self { logits: self.logits.max(other.logits) }
+    /// The allowance at another point, if the move there takes more than half of this one. A smaller
+    /// rise is chance, and would make the allowance differ between two audits of the same image.
+    fn exceeded_by(self, other: Self) -> Option<Self> {
+        (2.0 * other.moved > self.logits).then_some(other)
     }
 
     /// A softmax moves no probability by more than half of the largest move of a logit.
@@ -102,18 +106,16 @@ impl Allowances {
                 .into_iter()
                 .chain(towards_overflow(task, model));
             for point in points.take_while(|_| task.budget.check_time().is_ok()) {
-                *allowance = allowance.max(measure_at(task, model, &point));
+                *allowance = allowance.exceeded_by(measure_at(task, model, &point)).unwrap_or(*allowance);
             }
         }
     }
 
-    /// The allowances with those at a point in their place, if one of those is more than twice as
-    /// large, which is no chance result.
+    /// The allowances with those at a point in their place, if one of those exceeds them.
     pub fn exceeded_at(self, task: Task, models: &mut [ModelRunner], point: &Point) -> Option<Self> {
         let mut exceeded = None;
         for (side, model) in models.iter_mut().enumerate().filter(|(_, model)| !model.is_bit_true()) {
-            let allowance = measure_at(task, model, point);
-            if allowance.logits > 2.0 * self.0[side].logits {
+            if let Some(allowance) = self.0[side].exceeded_by(measure_at(task, model, point)) {
                 exceeded.get_or_insert(self).0[side] = allowance;
             }
         }

@@ -85,9 +85,13 @@ impl BestPoints {
 
     pub fn offer(&mut self, point: &Point, differences: &[f64]) {
         let gains: Vec<_> = Self::gains(&self.values, differences).collect();
-        if gains.is_empty() {
-            return;
+        if !gains.is_empty() {
+            self.offer_ends(point, gains);
         }
+    }
+
+    /// Takes in a point at which these ends have better values than before.
+    pub fn offer_ends(&mut self, point: &Point, gains: impl IntoIterator<Item = (End, f64)>) {
         for (end, value) in gains {
             (self.values[end.0], self.places[end.0]) = (value, self.points.len());
         }

@@ -20,6 +20,9 @@ use crate::{
 /// The sign with which the original, and the variant, enter a difference.
 pub const SIGNS: [f64; 2] = [1.0, -1.0];
 
+/// How messages name them.
+pub const ROLES: [&str; 2] = ["original", "variant"];
+
 /// One model on an input that differs from the image in a few places.
 #[derive(Clone)]
 pub struct ModelRunner<'a> {
@@ -46,7 +49,7 @@ pub struct Reading {
 
 impl Reading {
     /// The error of `logits` must also bound their Euclidean distance from the true ones.
-    fn new(logits: Logits, compared: Outputs) -> Self {
+    pub fn new(logits: Logits, compared: Outputs) -> Self {
         let (mut outputs, mut error) = (logits.values.clone(), logits.error);
         if compared == Outputs::Probabilities {
             // A softmax halves Euclidean distances at least.

@@ -166,7 +166,11 @@ impl Outcome {
         self.allowance = self.allowance.max(other.allowance);
         self.unchecked_bound = self.unchecked_bound.or(other.unchecked_bound);
         self.sampled = self.sampled.or(other.sampled);
-        if self.curve.is_none() {
+        if other
+            .curve
+            .as_ref()
+            .is_some_and(|theirs| self.curve.as_ref().is_none_or(|ours| theirs.unseen() < ours.unseen()))
+        {
             self.curve.clone_from(&other.curve);
         }
     }

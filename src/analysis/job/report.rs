@@ -47,6 +47,7 @@ impl Job<'_, '_> {
 
     /// The job as it stands, given each end's bound, and what halted it if anything did.
     pub fn outcome(&mut self, proved: &[f64], halt: Option<Halt>) -> Outcome {
+        self.halt = halt;
         self.confirm();
         if self.models.len() == 2 && self.task.space.is_wide && halt.is_none() {
             self.check_allowances_at_witness();
@@ -72,7 +73,7 @@ impl Job<'_, '_> {
             witnessed_discrepancy,
             witness_error,
             allowance: self.allowance(),
-            curve: None,
+            curve: self.curve.clone(),
             sampled: None,
             agreement: self.agreement.clone(),
             unchecked_bound: self.unchecked_bound,
@@ -84,6 +85,11 @@ impl Job<'_, '_> {
         };
         (outcome.stopped, outcome.obstacle) = self.reason_to_stop(&outcome, halt);
         outcome
+    }
+
+    /// The job's last outcome, with what points offered since have shown.
+    pub fn amend(&mut self, outcome: &Outcome) -> Outcome {
+        self.outcome(&self.ends().map(|end| end.of(&outcome.proved)).collect::<Vec<_>>(), self.halt)
     }
 
     /// A larger allowance at the witness replaces the one that a proof of `same_class` left room for.

@@ -80,6 +80,17 @@ impl SetCounts {
         (row.split, row.dropped) = (row.split + count, row.dropped + count);
     }
 
+    /// Counts sets that were finished as soon as they were made: by the input, and by named layers.
+    pub fn count_visited(&mut self, by_input: u64, by_layers: Vec<(String, u64)>) {
+        self.layers[0].split += by_input;
+        for (layer, count) in by_layers {
+            let place = self.layers.iter().position(|row| row.layer == layer).unwrap_or(self.layers.len());
+            self.layers.resize(self.layers.len().max(place + 1), LayerSets { layer, ..LayerSets::default() });
+            let row = &mut self.layers[place];
+            (row.split, row.unstable) = (row.split + count, row.unstable + count);
+        }
+    }
+
     pub fn sets(&self) -> u64 {
         self.layers.iter().map(|row| row.split).sum::<u64>().max(1)
     }

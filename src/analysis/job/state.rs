@@ -8,6 +8,7 @@ use std::{
 use super::{
     allowance::Allowances,
     best_points::{BestPoints, End},
+    factor_curve::FactorCurve,
     model_runner::{ModelRunner, Reading, SIGNS, read_all},
     outcome::{Agreement, Obstacle},
     set_counts::SetCounts,
@@ -15,13 +16,16 @@ use super::{
 };
 use crate::{
     analysis::question::{ClassRule, Logits, Movers, Outputs, Point, Requirement, Stop},
-    domain::{Budget, interval},
+    domain::{Budget, Halt, interval},
     heuristics,
     numeric::{Interval, rounding::add_down},
 };
 
 /// Intervals are the bound of last resort, so they may run this far past a job's end.
 const INTERVALS_GRACE: Duration = Duration::from_millis(300);
+
+/// The least time between two checkpoints.
+pub const SAVE_INTERVAL: Duration = Duration::from_secs(3);
 
 /// A replayed point, and the discrepancy there.
 #[derive(Clone)]
@@ -55,6 +59,8 @@ pub struct Job<'j, 'a> {
     pub unchecked_bound: Option<f64>,
     /// Holds the variant's outputs, once a method has bounded them.
     pub variant_range: Option<Vec<Interval>>,
+    /// For a region of one factor.
+    pub curve: Option<FactorCurve>,
     pub(super) on_image: Vec<Reading>,
     /// The point nearest to the image, and the readings there.
     pub(super) home: (Point, Vec<Reading>),
@@ -63,6 +69,9 @@ pub struct Job<'j, 'a> {
     pub(super) replayed: Replayed,
     pub(super) bisections_left: usize,
     pub(super) last_report: Option<Instant>,
+    pub(super) next_save: Instant,
+    /// What halted the job, as of its last outcome.
+    pub(super) halt: Option<Halt>,
     /// Each model's outputs by interval arithmetic.
     coarse: [OnceCell<Vec<Interval>>; 2],
 }
@@ -98,6 +107,9 @@ impl<'j, 'a> Job<'j, 'a> {
             coarse: Default::default(),
             bisections_left: heuristics::attack::CLASS_BISECTIONS,
             last_report: None,
+            next_save: task.started + SAVE_INTERVAL,
+            halt: None,
+            curve: None,
             task,
             models,
             on_image,
@@ -132,6 +144,16 @@ impl<'j, 'a> Job<'j, 'a> {
         if self.wants_agreement() && !self.lacks_room {
             self.agreement = Agreement::Proved;
         }
+    }
+
+    /// The rule as it was before any lack of room.
+    pub fn rule_with_allowances(&self) -> ClassRule {
+        ClassRule { allowances: self.allowances.0.map(|allowance| allowance.logits), ..self.rule }
+    }
+
+    /// Both models' readings nearest the image.
+    pub fn home_readings(&self) -> &[Reading] {
+        &self.home.1
     }
 
     /// Both models' logits nearest the image.

@@ -5,7 +5,7 @@ use std::{borrow::Cow, sync::Arc};
 use super::goal::{Cell, Goal};
 use crate::{
     analysis::{
-        job::{Job, SIGNS, Sample, Task, ranges_of},
+        job::{Job, ROLES, SIGNS, Sample, Task, ranges_of},
         question::{Logits, Method, Outputs, Point, Space, holds},
     },
     domain::{
@@ -84,7 +84,7 @@ impl MergedProblem {
                 }
             }
             model.go_to_image();
-            let (trace, role) = (&model.trace, ["original", "variant"][side]);
+            let (trace, role) = (&model.trace, ROLES[side]);
             let pass =
                 Pass { trace, inputs: &space.inputs, role, tightening, error_tracking, arithmetic: &Float64, budget };
             let forms = run_within_tolerance(pass, &mut skeleton, task)?;

@@ -13,4 +13,4 @@ pub use camera::{Factor, Picture};
 pub use class_rule::{ClassGoal, ClassRule, Logits};
 pub use region::{Axis, Movers, Region, Witness};
 pub use settings::{Method, Outputs, Requirement, Settings, Stop};
-pub use space::{Point, Space, corner, holds};
+pub use space::{Point, Space, corner, holds, stuck_count};

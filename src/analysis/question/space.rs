@@ -74,6 +74,11 @@ impl Space {
         }
     }
 
+    /// Whether the region is one generator image over a range, such as a factor of brightness.
+    pub fn is_line_of_images(&self) -> bool {
+        matches!(&self.axes[..], [Axis { generator: Generator::Image { .. }, levels: None, .. }])
+    }
+
     /// The network's whole input at a point, before the clip.
     fn unclipped_at(&self, point: &[f64]) -> Vec<f64> {
         let mut input: Vec<f64> = self.image.iter().map(|&value| value.into()).collect();
@@ -168,7 +173,7 @@ impl Space {
         })
     }
 
-    pub fn stuck_point(&self, shape: Shape, number: u64) -> Point {
+    fn stuck_point(&self, shape: Shape, number: u64) -> Point {
         let mut point = self.centre.clone();
         self.stuck_values(shape, number).for_each(|(axis, value)| point[axis] = value);
         point.into()

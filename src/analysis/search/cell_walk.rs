@@ -9,8 +9,8 @@ use super::{
 };
 use crate::{
     analysis::{
-        attack::annealing,
-        cells::{CellRunner, Grid, Visit},
+        attack::{annealing, sampling},
+        cells::{CellRunner, Grid, Visit, log10_cells_of_images},
         job::{Obstacle, Reading},
         merged::{Goal, MergedProblem, Models, SharedPass},
         question::{corner, holds},
@@ -60,6 +60,17 @@ impl Search<'_, '_, '_> {
             }
         }
         Ok(())
+    }
+
+    /// Under generator images the cells are no grid, so they are only bounded and sampled.
+    pub fn sample_cells(&mut self, merged: &MergedProblem) -> Result<(), Halt> {
+        let planes = merged.planes(self.job.ends().map(Goal::End), self.job.task.budget);
+        self.state.position.stage = TileStage::Listing(planes.iter().map(|plane| plane.top).collect());
+        let quantizers: Vec<_> = self.job.models.iter().flat_map(|model| model.quantizers.clone()).flatten().collect();
+        self.job.obstacle =
+            Some(Obstacle::Cells { log10_count: log10_cells_of_images(self.job.task.space, &quantizers) });
+        self.bound_with_roundings();
+        sampling::search(self.job, |job| self.state.tick(job))
     }
 
     /// Bounds the whole region once, with a unit for each rounding, if those stay few enough.

@@ -8,13 +8,10 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{
-    position::Position,
-    subproblem::{Decision, OpenGoal, Subproblem},
-};
+use super::subproblem::{Decision, OpenGoal, Subproblem};
 use crate::{
     analysis::{
-        job::{Origin, SavedJob},
+        job::Origin,
         merged::{Cell, Goal, MergedProblem},
     },
     domain::{backward::ReluSplit, skeleton::Slab},
@@ -31,13 +28,6 @@ pub struct SavedSubproblem {
     cell: Option<Arc<Cell>>,
     splits: Vec<ReluSplit>,
     origin: Origin,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Saved {
-    pub job: SavedJob,
-    pub position: Position,
-    pub subproblems: Vec<SavedSubproblem>,
 }
 
 /// Joins the subproblems that are the same box once their splits are forgotten.

@@ -1,6 +1,6 @@
 //! Exact splitting: both sides of every unstable ReLU, depth first, until each set is linear.
 
-use std::{sync::Arc, time::Instant};
+use std::sync::Arc;
 
 use super::state::Search;
 use crate::{
@@ -71,7 +71,7 @@ impl Search<'_, '_, '_> {
                 points.extend(self.settle_star(&star, part, cell).into_iter().map(|point| (point, cell.cloned())));
             }
             // A checkpoint must not pass a set whose points are still untried.
-            let may_save = Instant::now() >= self.state.next_save || self.job.task.budget.check_time().is_err();
+            let may_save = self.job.is_save_due() || self.job.task.budget.check_time().is_err();
             if points.len() >= LANES || stack.is_empty() || !star.polytope.rows.is_empty() || may_save {
                 merged.sample(points.drain(..)).into_iter().for_each(|sample| self.job.offer(sample));
             }

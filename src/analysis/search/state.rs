@@ -1,24 +1,24 @@
 //! A search's sets, the bounds that they give together, and their checkpoints.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Duration};
 
 use super::{
-    checkpoint::{Saved, SavedSubproblem, fingerprint, joined},
+    checkpoint::{SavedSubproblem, fingerprint, joined},
     frontier::Frontier,
     position::{Position, TileStage},
 };
 use crate::{
     analysis::{
-        job::{Checkpoint, End, Job, ModelRunner, Outcome, Restored, save_interval},
+        job::{Checkpoint, End, Job, ModelRunner, Outcome},
         merged::{Goal, MergedProblem},
     },
     domain::{Halt, tighten::Tightening},
     heuristics,
     numeric::{Interval, rounding::add_up},
 };
+
+/// Names its checkpoints.
+const METHOD: &str = "search";
 
 /// A shorter job should not pay for an interval pass only to show it as progress.
 const INTERVALS_SHOWN_AFTER: Duration = Duration::from_secs(2);
@@ -47,7 +47,6 @@ pub struct State {
     pub frontier: Frontier,
     /// Subproblems from a checkpoint, until their skeleton is built again.
     pub waiting: Vec<SavedSubproblem>,
-    pub next_save: Instant,
 }
 
 impl Search<'_, '_, '_> {
@@ -74,29 +73,20 @@ impl Search<'_, '_, '_> {
 impl State {
     /// Goes on from a checkpoint, if there is one and it serves.
     pub fn new(job: &mut Job, resume: Option<&Checkpoint>) -> Self {
-        let mut state = Self {
-            position: Position::start(&job.task.space.whole, job.classes()),
-            frontier: Frontier::new(2 * job.classes()),
-            waiting: Vec::new(),
-            next_save: job.task.started + save_interval(Duration::ZERO),
-        };
-        if let Some(saved) = resume.and_then(|checkpoint| postcard::from_bytes::<Saved>(&checkpoint.0).ok()) {
-            match job.restore(saved.job) {
-                Restored::All => (state.position, state.waiting) = (saved.position, saved.subproblems),
-                Restored::Witnesses => {}
-            }
-        }
-        state
+        let (position, waiting) = job
+            .resume(METHOD, resume)
+            .unwrap_or_else(|| (Position::start(&job.task.space.whole, job.classes()), Vec::new()));
+        Self { position, frontier: Frontier::new(2 * job.classes()), waiting }
     }
 
     /// Reports and saves when either is due, and checks the time. Call it only when every set is
     /// counted in the position or the frontier.
-    pub fn tick(&mut self, job: &mut Job) -> Result<(), Halt> {
+    pub fn tick(&self, job: &mut Job) -> Result<(), Halt> {
         let fallback =
             if job.task.started.elapsed() >= INTERVALS_SHOWN_AFTER { Fallback::Intervals } else { Fallback::Infinity };
         job.report(|job| self.proved(job, fallback));
         job.task.budget.check_time()?;
-        if Instant::now() >= self.next_save {
+        if job.is_save_due() {
             self.save(job);
         }
         Ok(())
@@ -155,18 +145,10 @@ impl State {
     }
 
     /// Gives the monitor a checkpoint, and returns the outcome that goes with it.
-    pub fn save(&mut self, job: &mut Job) -> Outcome {
-        let began = Instant::now();
-        let (outcome, mut subproblems) = (self.outcome(job, Some(Halt::Time)), self.saved_subproblems());
-        let live = subproblems.len();
-        subproblems.append(&mut self.waiting);
-        let mut saved = Saved { job: job.saved(), position: self.position.clone(), subproblems };
-        if let Ok(bytes) = postcard::to_stdvec(&saved) {
-            job.task.monitor.save(&outcome, Checkpoint(bytes));
-        }
-        self.waiting = saved.subproblems.split_off(live);
-        self.next_save = Instant::now() + save_interval(began.elapsed());
-        outcome
+    pub fn save(&self, job: &mut Job) -> Outcome {
+        let live = self.saved_subproblems();
+        let state = (&self.position, Vec::from_iter(live.iter().chain(&self.waiting)));
+        job.save(METHOD, &state, |job| self.outcome(job, Some(Halt::Time)))
     }
 
     /// Puts the waiting subproblems into the frontier, on the skeleton of their tile.

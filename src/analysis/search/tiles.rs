@@ -112,7 +112,9 @@ impl Search<'_, '_, '_> {
         let strategy = if is_piecewise && (is_star || is_line) { Strategy::Exact } else { Strategy::BranchAndBound };
         let quantizers: Vec<_> = self.job.models.iter().flat_map(|model| model.quantizers.clone()).flatten().collect();
         if self.state.position.stage != TileStage::Listed {
-            if !quantizers.is_empty() || is_star && space.has_levels() {
+            if !quantizers.is_empty() && !space.inputs.is_box() {
+                self.sample_cells(&merged)?;
+            } else if !quantizers.is_empty() || is_star && space.has_levels() {
                 let levels = if is_star { Levels::OneByOne } else { Levels::ByCodes };
                 self.walk_cells(&merged, &Grid::new(space, &skeleton.region, &quantizers, levels), strategy)?;
             } else {

@@ -1,6 +1,7 @@
 //! The analysis, on graphs that the tests build themselves.
 
 mod allowance;
+mod camera;
 mod evaluation;
 mod exact;
 mod graphs;

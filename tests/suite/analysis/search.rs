@@ -114,7 +114,7 @@ fn too_many_cells_are_named_as_the_obstacle() {
 }
 
 /// Stops a job early, and keeps its checkpoint.
-struct Interrupter(Ration, Mutex<Option<Checkpoint>>);
+pub struct Interrupter(pub Ration, pub Mutex<Option<Checkpoint>>);
 
 impl Monitor for Interrupter {
     fn should_stop(&self) -> bool {

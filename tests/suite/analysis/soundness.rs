@@ -67,16 +67,18 @@ pub fn assert_true(
         outputs.iter_mut().filter(|_| require.outputs == Outputs::Probabilities).for_each(|logits| _ = softmax(logits));
         (outputs, breach)
     };
+    // Under a generator image, a sample is rounded to float32, off the region.
+    let rounding = if region.axes.iter().all(|axis| axis.index().is_some()) { 0.0 } else { 1e-6 };
     let mut random = graphs::random(7);
     for _ in 0..40 {
         let (outputs, breach) = run(&graphs::point(&mut random, image, region));
         for (class, difference) in differences(&outputs).into_iter().enumerate() {
             assert!(
-                outcome.proved[class].widen(ORACLE).contains(difference),
+                outcome.proved[class].widen(ORACLE + rounding).contains(difference),
                 "{case}: {difference} escapes {outcome:?}"
             );
             assert!(
-                outcome.variant_range[class].widen(ORACLE).contains(outputs[1][class]),
+                outcome.variant_range[class].widen(ORACLE + rounding).contains(outputs[1][class]),
                 "{case}: the variant escapes"
             );
         }
@@ -99,7 +101,10 @@ pub fn assert_true(
         .into_iter()
         .fold(0.0, |largest, d| d.abs().max(largest));
     assert!(outcome.witnessed_discrepancy <= replayed, "{case}: the witness is overstated");
-    assert!((largest(&outcome.witnessed) - replayed).abs() < 1e-9, "{case}: {replayed} does not replay {outcome:?}");
+    assert!(
+        (largest(&outcome.witnessed) - replayed).abs() < 1e-9 + rounding,
+        "{case}: {replayed} does not replay {outcome:?}"
+    );
 }
 
 fn check_family(family: Family) {
