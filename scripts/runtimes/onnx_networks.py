@@ -130,7 +130,7 @@ class Drawing:
         return Tensor(name, x.channels, tuple((size + 2 * pad - side) // 2 + 1 for size in x.size))
 
     def branches(self, x: Tensor) -> Tensor:
-        parts = [self.activation(self.conv(x, 4)), self.pick([x, self.conv(x, 2)])]
+        parts = [self.activation(self.conv(x, 4)), self.conv(x, 2) if self.pick([True, False]) else x]
         name = self.node("Concat", *(part.name for part in parts), axis=1)
         return Tensor(name, sum(part.channels for part in parts), x.size)
 

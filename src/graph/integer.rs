@@ -2,13 +2,17 @@
 
 use super::{Filter, Window};
 
-/// How a real value is brought to the scale of the codes. The two differ at ties.
+/// How a real value is brought to the scale of the codes. They differ only at ties and next to them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rounding {
     /// PyTorch multiplies by the reciprocal of the scale.
     Reciprocal,
     /// ONNX divides by the scale.
     Divide,
+    /// LiteRT's reference kernel divides too, but rounds a tie away from zero, not to even.
+    DivideAway,
+    /// Its scalar built-in kernel does that in `f64`.
+    ExactAway,
 }
 
 /// Maps reals to the codes `low..=high`, and back.
@@ -26,10 +30,12 @@ impl Quantizer {
     #[inline]
     pub fn code(&self, x: f32) -> i32 {
         let steps = match self.rounding {
-            Rounding::Reciprocal => x * self.scale.recip(),
-            Rounding::Divide => x / self.scale,
+            Rounding::Reciprocal => (x * self.scale.recip()).round_ties_even(),
+            Rounding::Divide => (x / self.scale).round_ties_even(),
+            Rounding::DivideAway => (x / self.scale).round(),
+            Rounding::ExactAway => (f64::from(x) / f64::from(self.scale)).round() as f32,
         };
-        (steps.round_ties_even() + self.zero as f32).clamp(self.low as f32, self.high as f32) as i32
+        (steps + self.zero as f32).clamp(self.low as f32, self.high as f32) as i32
     }
 
     #[inline]
@@ -49,7 +55,78 @@ pub enum Pairing {
     WithinTap,
 }
 
-/// Turns a 32-bit sum into a code. One formula covers every engine:
+/// Where a value halfway between two integers goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ties {
+    Up,
+    Away,
+}
+
+/// A factor as LiteRT's integer kernels hold it: `multiplier · 2^(exponent - 31)`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FixedPoint {
+    multiplier: i32,
+    /// From -31 to 30.
+    exponent: i32,
+    ties: Ties,
+}
+
+impl FixedPoint {
+    /// The nearest one with 31 significant bits. A factor below 2⁻³² becomes 0.
+    pub fn new(factor: f64, ties: Ties) -> Self {
+        let exponent = (factor.to_bits() >> 52 & 0x7ff) as i32 - 1022;
+        let multiplier = (factor * 2f64.powi(31 - exponent.max(-32))).round();
+        let (multiplier, exponent) =
+            if multiplier == 2f64.powi(31) { (multiplier / 2.0, exponent + 1) } else { (multiplier, exponent) };
+        match exponent {
+            ..-31 => Self { multiplier: 0, exponent: 0, ties },
+            _ => Self { multiplier: multiplier as i32, exponent: exponent.min(30), ties },
+        }
+    }
+
+    /// The factor over a count, truncated as the kernel of a mean does.
+    pub fn divided_by(self, count: usize) -> Self {
+        let shift = (count.ilog2() as i32).min(31 + self.exponent);
+        let multiplier = ((i64::from(self.multiplier) << shift) / count as i64) as i32;
+        Self { multiplier, exponent: self.exponent - shift, ..self }
+    }
+
+    /// Rounds twice: after the multiplication with ties up, and after the shift with its own ties.
+    /// With a positive factor it never falls as `x` rises.
+    #[inline(always)]
+    pub fn apply(self, x: i32) -> i32 {
+        let (left, right) = (self.exponent.max(0), (-self.exponent).max(0));
+        let shifted = (i64::from(x) << left).clamp(i32::MIN.into(), i32::MAX.into());
+        let high = (shifted * i64::from(self.multiplier) + (1 << 30)) >> 31;
+        let turns_down = (self.ties == Ties::Away) & (high < 0) & (right > 0);
+        ((high + ((1 << right) >> 1) - i64::from(turns_down)) >> right) as i32
+    }
+
+    /// Rounds the exact product, with ties up.
+    pub fn apply_rounding_once(self, x: i32) -> i32 {
+        ((i64::from(x) * i64::from(self.multiplier) + (1 << (30 - self.exponent))) >> (31 - self.exponent)) as i32
+    }
+
+    /// How much further than 1/2 the result of [`Self::apply`] can lie from the exact product: the
+    /// first rounding's 1/2, scaled by the shift after it.
+    fn extra_error(self) -> f64 {
+        if self.exponent < 0 { 2f64.powi(self.exponent - 1) } else { 0.0 }
+    }
+}
+
+/// The arithmetic in which a biased sum is scaled and rounded.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Rescale {
+    /// As the formula of [`Requantize`] says.
+    #[default]
+    Float32,
+    /// By a factor for each channel, which its `multiplier` approximates. Its gains are 1 and its float biases 0.
+    FixedPoint(Vec<FixedPoint>),
+    /// Likewise in `f64`, with ties away from zero.
+    Float64(Vec<f64>),
+}
+
+/// Turns a 32-bit sum into a code. One formula covers every engine that scales in `f32`:
 ///
 /// `clamp(rne(fma(bias, bias_gain, f32(sum + integer_bias) · gain) · multiplier + zero_inside) + zero_after)`
 ///
@@ -65,6 +142,7 @@ pub struct Requantize {
     pub zero_after: f32,
     pub low: f32,
     pub high: f32,
+    pub rescale: Rescale,
 }
 
 impl Requantize {
@@ -74,11 +152,33 @@ impl Requantize {
         let count = sums.len();
         let (integer_bias, gain) = (&self.integer_bias[..count], &self.gain[..count]);
         let (bias, multiplier, codes) = (&self.bias[..count], &self.multiplier[..count], &mut codes[..count]);
-        for channel in 0..count {
-            let sum = sums[channel].wrapping_add(integer_bias[channel]) as f32;
-            let biased = bias[channel].mul_add(self.bias_gain, sum * gain[channel]);
-            let code = (biased * multiplier[channel] + self.zero_inside).round_ties_even() + self.zero_after;
-            codes[channel] = code.max(self.low).min(self.high).into();
+        let sum = |channel: usize| sums[channel].wrapping_add(integer_bias[channel]);
+        let clamped = |steps: f32| f64::from((steps + self.zero_after).max(self.low).min(self.high));
+        match &self.rescale {
+            Rescale::Float32 => {
+                for channel in 0..count {
+                    let biased = bias[channel].mul_add(self.bias_gain, sum(channel) as f32 * gain[channel]);
+                    codes[channel] = clamped((biased * multiplier[channel] + self.zero_inside).round_ties_even());
+                }
+            }
+            Rescale::FixedPoint(factors) => {
+                for (channel, factor) in factors[..count].iter().enumerate() {
+                    codes[channel] = clamped(factor.apply(sum(channel)) as f32);
+                }
+            }
+            Rescale::Float64(factors) => {
+                for (channel, factor) in factors[..count].iter().enumerate() {
+                    codes[channel] = clamped((f64::from(sum(channel)) * factor).round() as f32);
+                }
+            }
+        }
+    }
+
+    /// How far, in steps, an earlier rounding can move the value that is rounded to a code, beside those of `f32`.
+    pub fn extra_error(&self) -> f64 {
+        match &self.rescale {
+            Rescale::FixedPoint(factors) => factors.iter().map(|factor| factor.extra_error()).fold(0.0, f64::max),
+            Rescale::Float32 | Rescale::Float64(_) => 0.0,
         }
     }
 }
@@ -113,6 +213,12 @@ pub enum PoolRule {
     ScaledMean,
     /// LiteRT divides the sum of the codes themselves, with ties away from zero.
     RawMean,
+    /// XNNPACK's mean scales that sum, and then takes off the zero points' share.
+    ScaledRawSum,
+    /// LiteRT's reference mean scales `S` in fixed point.
+    FixedSum(FixedPoint),
+    /// Its built-in mean scales the sum of the codes themselves, and adds an offset.
+    FixedRawSum { scale: FixedPoint, offset: i32 },
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -144,6 +250,13 @@ impl IntPool {
                 (sum(&mut codes) * (self.input.scale / self.output.scale / count)).round_ties_even() + zero
             }
             PoolRule::RawMean => (f64::from(codes.sum::<i32>()) / divisor as f64).round() as f32,
+            PoolRule::ScaledRawSum => {
+                let scale = self.input.scale / self.output.scale * count.recip();
+                let offset = zero - count * self.input.zero as f32 * scale;
+                (codes.sum::<i32>() as f32 * scale + offset).round_ties_even()
+            }
+            PoolRule::FixedSum(scale) => scale.apply(codes.map(|code| code - self.input.zero).sum()) as f32 + zero,
+            PoolRule::FixedRawSum { scale, offset } => scale.apply(codes.sum()).saturating_add(offset) as f32,
         };
         (code as i32).clamp(self.output.low, self.output.high)
     }
@@ -180,5 +293,37 @@ impl CodeTable {
     pub fn get(&self, first: f64, second: f64) -> f64 {
         let index = |code: f64| (code as i32 - self.lowest).clamp(0, 255) as usize;
         self.entries[index(first) + (self.arity() - 1) * 256 * index(second)].into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::{RngExt, SeedableRng};
+    use rand_chacha::ChaCha8Rng;
+
+    use super::*;
+
+    #[test]
+    fn a_fixed_point_factor_is_monotone_and_within_its_stated_error() {
+        let mut random = ChaCha8Rng::seed_from_u64(1);
+        let mut needs_extra_error = false;
+        for ties in [Ties::Up, Ties::Away].repeat(200) {
+            let factor = 2f64.powf(random.random_range(-36.0..4.0));
+            let fixed = FixedPoint::new(factor, ties);
+            let reach = (300.0 / factor).min(2e9) as i32;
+            for x in (0..200).map(|_| random.random_range(-reach..reach)) {
+                let error = (f64::from(fixed.apply(x)) - f64::from(x) * factor).abs();
+                assert!(error <= 0.5 + fixed.extra_error() + 1e-6, "{factor} · {x}");
+                assert!(fixed.apply(x) <= fixed.apply(x + 1), "{factor} · {x}");
+                needs_extra_error |= error > 0.51;
+            }
+        }
+        assert!(needs_extra_error);
+    }
+
+    #[test]
+    fn ties_of_the_shift_go_up_or_away_from_zero() {
+        let quarters = |ties| [-6, -2, 2, 6].map(|x| FixedPoint::new(0.25, ties).apply(x));
+        assert_eq!([quarters(Ties::Up), quarters(Ties::Away)], [[-1, 0, 1, 2], [-2, -1, 1, 2]]);
     }
 }

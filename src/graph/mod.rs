@@ -20,7 +20,9 @@ mod shape;
 
 pub use activation::{Activation, Hinges};
 pub use builder::Builder;
-pub use integer::{CodeTable, IntConv, IntPool, Pairing, PoolRule, Quantizer, Requantize, Rounding};
+pub use integer::{
+    CodeTable, FixedPoint, IntConv, IntPool, Pairing, PoolRule, Quantizer, Requantize, Rescale, Rounding, Ties,
+};
 pub(crate) use linear::add_compensated;
 pub use linear::{Conv, Filter};
 pub use lipschitz::Lipschitz;

@@ -5,6 +5,7 @@ use anyhow::{Result, bail};
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Format {
     Onnx,
+    Tflite,
     Weights(Container),
 }
 
@@ -33,12 +34,12 @@ impl Format {
             [b'P', b'K', 3, 4, ..] => Self::Weights(Container::Zip),
             [_, _, _, _, _, _, 0, 0, b'{', ..] => Self::Weights(Container::Safetensors),
             [0x80, 2..=5, ..] => Self::Weights(Container::Legacy),
-            [_, _, _, _, b'T', b'F', b'L', b'3', ..] => bail!("it is a TensorFlow Lite file: convert it with tf2onnx"),
+            [_, _, _, _, b'T', b'F', b'L', b'3', ..] => Self::Tflite,
             // Every writer starts with the field `ir_version`.
             [0x08, ..] => Self::Onnx,
             _ => match MISTAKES.iter().find(|(start, _)| text.starts_with(start)) {
                 Some((_, what)) => bail!("it is {what}"),
-                None => bail!("it is not a PyTorch, safetensors or ONNX file"),
+                None => bail!("it is not a PyTorch, safetensors, ONNX or TFLite file"),
             },
         })
     }

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 
 use super::engine::Engine;
-use crate::graph::{Activation, CodeTable, Filter, IntConv, Pairing, Quantizer, Requantize, Window};
+use crate::graph::{Activation, CodeTable, Filter, IntConv, Pairing, Quantizer, Requantize, Rescale, Window};
 
 /// Quantized weights, with a scale and a zero point for each output channel.
 pub struct Weights {
@@ -60,6 +60,7 @@ fn scaling(multiplier: Vec<f32>, output: Quantizer) -> Requantize {
         zero_after: output.zero as f32,
         low: output.low as f32,
         high: output.high as f32,
+        rescale: Rescale::Float32,
     }
 }
 

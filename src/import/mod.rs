@@ -4,6 +4,7 @@
 mod engine;
 mod filters;
 mod format;
+mod input;
 mod kernels;
 mod layers;
 mod network;
@@ -13,9 +14,10 @@ pub mod pickle;
 mod signal;
 mod spec;
 mod tensor;
+mod tflite;
 mod torch;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use sha2::{Digest, Sha256};
@@ -36,6 +38,8 @@ pub struct Model {
     pub digest: String,
     /// The size of the file and its external data.
     pub file_bytes: u64,
+    /// The files of external data that it reads.
+    pub external_files: Vec<PathBuf>,
     /// The weights and biases of the convolutions and dense layers.
     pub parameters: usize,
     /// How many of the weights are zero.
@@ -61,11 +65,20 @@ pub fn load(spec: &ModelSpec) -> Result<Model> {
     with_file(&spec.file, |bytes, format| {
         let lower = || match format {
             Format::Onnx => onnx::lower(bytes, spec),
+            Format::Tflite => tflite::lower(bytes, spec),
             Format::Weights(container) => torch::lower(bytes, container, spec),
         };
         let (lowered, hash) = rayon::join(lower, || Sha256::digest(bytes));
-        let network::Lowered { network, output, engine, softmax_stripped, input_order, settings, external_bytes } =
-            lowered?;
+        let network::Lowered {
+            network,
+            output,
+            engine,
+            softmax_stripped,
+            input_order,
+            settings,
+            external_bytes,
+            external_files,
+        } = lowered?;
         let (parameters, zeros) = network.counts();
         let graph = network.finish(output)?;
         let arithmetic = Arithmetic::of(&graph, engine);
@@ -80,6 +93,7 @@ pub fn load(spec: &ModelSpec) -> Result<Model> {
             sha256: hex::encode(hash),
             digest: hex::encode(Sha256::new().chain_update(hash).chain_update(meaning).finalize()),
             file_bytes: bytes.len() as u64 + external_bytes,
+            external_files,
             parameters,
             zeros,
             arithmetic,
@@ -92,14 +106,15 @@ pub fn load(spec: &ModelSpec) -> Result<Model> {
 pub fn needs(file: &Path, key: Option<&str>) -> Result<Needs> {
     with_file(file, |bytes, format| match format {
         Format::Onnx => onnx::needs(bytes),
+        Format::Tflite => tflite::needs(bytes),
         Format::Weights(container) => torch::needs(bytes, container, key),
     })
 }
 
-/// Layer lists that fit a state dict's names and shapes, likeliest first. An ONNX file has none.
+/// Layer lists that fit a state dict's names and shapes, likeliest first. A file with a graph has none.
 pub fn guess_layers(file: &Path, key: Option<&str>, input: Shape) -> Result<Vec<LayerList>> {
     with_file(file, |bytes, format| match format {
-        Format::Onnx => Ok(Vec::new()),
+        Format::Onnx | Format::Tflite => Ok(Vec::new()),
         Format::Weights(container) => torch::guess_layers(bytes, container, key, input),
     })
 }

@@ -1,6 +1,6 @@
 //! What every format needs while it builds a graph: names, counts, and nodes that store a view.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, path::PathBuf};
 
 use anyhow::{Result, ensure};
 
@@ -28,6 +28,13 @@ pub struct Lowered {
     /// Whatever else determines the function, beside the file, the engine and the input's shape.
     pub settings: String,
     pub external_bytes: u64,
+    pub external_files: Vec<PathBuf>,
+}
+
+/// The tensor that a file's function ends in.
+pub struct Ending {
+    pub signal: Signal,
+    pub softmax_stripped: bool,
 }
 
 /// A [`Builder`] that counts weights, and shares the nodes that several layers would repeat.
@@ -148,6 +155,20 @@ impl Network {
         }
         let sources = (0..shape.len()).map(|planar| Some(shape.stored_index(planar) as u32)).collect();
         self.follow(input, "flatten", Op::Gather { sources, shape: Shape::vector(shape.len()) })
+    }
+
+    /// The function whose outputs are a tensor's real values, in its own order. It has no settings or external data.
+    pub fn lowered(mut self, ending: &Ending, engine: Option<Engine>) -> Result<Lowered> {
+        Ok(Lowered {
+            output: self.output(&ending.signal)?,
+            network: self,
+            engine,
+            softmax_stripped: ending.softmax_stripped,
+            input_order: None,
+            settings: String::new(),
+            external_bytes: 0,
+            external_files: Vec::new(),
+        })
     }
 
     /// The node of a model's outputs: the tensor's real values, in its own order.

@@ -1,7 +1,7 @@
 //! The operators without weights, on [`Signal`]s. Every format lowers through these, so an operator
 //! is written once. Those that take an output quantizer compute on codes, and the others on reals.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use ndarray::{ArrayD, Axis, Slice, Zip};
 
 use super::{
@@ -26,6 +26,20 @@ pub enum Fill {
     Edge,
     /// The values mirrored about the nearest one.
     Reflect,
+}
+
+/// Arithmetic on two tensors.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Binary {
+    Add,
+    Subtract,
+    Multiply,
+    Divide,
+}
+
+pub enum Operand {
+    Signal(Signal),
+    Constant(Array<f64>),
 }
 
 impl Network {
@@ -120,6 +134,33 @@ impl Network {
         self.add(a, &negated)
     }
 
+    /// Real arithmetic on two tensors, of which at least one is a signal.
+    pub fn combine(&mut self, operator: Binary, operands: [Operand; 2]) -> Result<Signal> {
+        use Operand::{Constant, Signal};
+        match (operator, &operands) {
+            (Binary::Add, [Signal(a), Signal(b)]) => self.add(a, b),
+            (Binary::Add, [Signal(a), Constant(b)] | [Constant(b), Signal(a)]) => {
+                self.scale(a, b, "shift", Scale::shifting)
+            }
+            (Binary::Subtract, [Signal(a), Signal(b)]) => self.subtract(a, b),
+            (Binary::Subtract, [Signal(a), Constant(b)]) => {
+                self.scale(a, &(-b).into_shared(), "shift", Scale::shifting)
+            }
+            (Binary::Subtract, [Constant(a), Signal(b)]) => {
+                self.scale(b, a, "shift", |shifts| Scale::exact(vec![-1.0; shifts.len()], shifts))
+            }
+            (Binary::Multiply, [Signal(_), Signal(_)]) => bail!("the product of two activations is not supported"),
+            (Binary::Multiply, [Signal(a), Constant(b)] | [Constant(b), Signal(a)]) => {
+                self.scale(a, b, "scale", multiplying)
+            }
+            (Binary::Divide, [Signal(a), Constant(b)]) => {
+                self.scale(a, b, "scale", |divisors| Scale::dividing(&divisors))
+            }
+            (Binary::Divide, [_, Signal(_)]) => bail!("it divides by an activation, which is not supported"),
+            (_, [Constant(_), Constant(_)]) => bail!("neither of its inputs depends on the model's"),
+        }
+    }
+
     /// A function of two tensors of codes, which are broadcast to one shape. `kernel` tabulates it
     /// from their quantizers.
     pub fn combine_codes(
@@ -168,7 +209,11 @@ impl Network {
                 None => part,
             });
         }
-        sum.context("it has no inputs")
+        let sum = sum.context("it has no inputs")?;
+        match common_codes(parts) {
+            Some(codes) => self.codes(&sum, codes),
+            None => Ok(sum),
+        }
     }
 
     /// `amounts` has, for each axis, how many values go before and after.
@@ -290,6 +335,14 @@ impl Network {
         let name = self.number(kind);
         Ok(kept.with(self.push(&name, op, &inputs)?, codes))
     }
+}
+
+/// The codes that these tensors reach together, if they have one scale and zero point.
+fn common_codes(parts: &[Signal]) -> Option<Quantizer> {
+    parts.iter().try_fold(parts.first()?.codes?, |all, part| {
+        let codes = part.codes.filter(|codes| (codes.scale, codes.zero) == (all.scale, all.zero))?;
+        Some(Quantizer { low: all.low.min(codes.low), high: all.high.max(codes.high), ..all })
+    })
 }
 
 /// Whether quantizing with `new` leaves the codes of `old` as they are.

@@ -31,6 +31,15 @@ impl Layout {
             Self::ChannelsLast => rank - 1,
         }
     }
+
+    /// The layout in which a reduction over these axes, in rising order, is a global pool.
+    pub fn reduced_over(rank: usize, axes: &[usize]) -> Result<Self> {
+        match (rank, axes) {
+            (4, [2, 3]) | (3, [2]) => Ok(Self::ChannelsFirst),
+            (4, [1, 2]) | (3, [1]) => Ok(Self::ChannelsLast),
+            _ => bail!("it is supported only over the rows and columns of an image, or along a sequence"),
+        }
+    }
 }
 
 /// A tensor that depends on the model's input: some node's values, rearranged.

@@ -123,7 +123,7 @@ fn engine_error(rule: &Requantize) -> f64 {
         .iter()
         .zip(&rule.multiplier)
         .map(|(&bias, &multiplier)| f64::from(bias * rule.bias_gain * multiplier).abs());
-    ENGINE_ERROR * (offsets.fold(0.0, f64::max) + LARGEST_CODE_DISTANCE)
+    ENGINE_ERROR * (offsets.fold(0.0, f64::max) + LARGEST_CODE_DISTANCE) + rule.extra_error()
 }
 
 /// How far saturation may move any unrounded code of a pixel.

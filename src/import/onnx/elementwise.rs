@@ -2,7 +2,6 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use ndarray::Zip;
-use rten_onnx::onnx::DataType;
 
 use super::{
     lowering::Lowering,
@@ -14,7 +13,7 @@ use crate::{
     import::{
         engine::Engine,
         kernels,
-        operators::multiplying,
+        operators::{Binary, Operand},
         signal::{Signal, axis, broadcast_dims},
     },
 };
@@ -53,31 +52,19 @@ impl<'a> Lowering<'a> {
         if let Some(output) = output {
             return self.combined_codes(operator, operands, output.quantizer);
         }
-        match (operator, operands) {
-            ("Neg", [Value::Signal(a), _]) => self.network.negate(a),
-            ("Add" | "Sum", [Value::Signal(a), Value::Signal(b)]) => self.network.add(a, b),
-            ("Sub", [Value::Signal(a), Value::Signal(b)]) => self.network.subtract(a, b),
-            ("Add" | "Sum", [Value::Signal(a), b] | [b, Value::Signal(a)]) => {
-                self.scaled(a, b, "shift", Scale::shifting)
-            }
-            ("Sub", [Value::Signal(a), b]) => {
-                self.scaled(a, b, "shift", |numbers| Scale::shifting(numbers.iter().map(|x| -x).collect()))
-            }
-            ("Sub", [a, Value::Signal(b)]) => {
-                self.scaled(b, a, "shift", |numbers| Scale::exact(vec![-1.0; numbers.len()], numbers))
-            }
-            (_, [Value::Signal(_), Value::Signal(_)]) | ("Div", [_, Value::Signal(_)]) => {
-                bail!("the operator {operator} is not supported where this operand depends on the model's input")
-            }
-            ("Mul", [Value::Signal(a), b] | [b, Value::Signal(a)]) => self.scaled(a, b, "scale", multiplying),
-            ("Div", [Value::Signal(a), b]) => self.scaled(a, b, "scale", |divisors| Scale::dividing(&divisors)),
-            _ => bail!("neither of its inputs depends on the model's"),
+        let operand = |value: &Value| match value {
+            Value::Signal(signal) => Ok(Operand::Signal(signal.clone())),
+            constant => self.resolve(constant).map(|constant| Operand::Constant(constant.values)),
+        };
+        let operands = [operand(operands[0])?, operand(operands[1])?];
+        match (operator, &operands[0]) {
+            ("Neg", Operand::Signal(signal)) => self.network.negate(signal),
+            ("Add" | "Sum", _) => self.network.combine(Binary::Add, operands),
+            ("Sub", _) => self.network.combine(Binary::Subtract, operands),
+            ("Mul", _) => self.network.combine(Binary::Multiply, operands),
+            ("Div", _) => self.network.combine(Binary::Divide, operands),
+            _ => bail!("the operator {operator} is supported only on constants"),
         }
-    }
-
-    fn scaled(&mut self, signal: &Signal, by: &Value, step: &str, make: fn(Vec<f64>) -> Scale) -> Result<Signal> {
-        let numbers = self.resolve(by)?.values;
-        self.network.scale(signal, &numbers, step, make)
     }
 
     /// `QLinearAdd` or `QLinearMul`.
@@ -165,10 +152,6 @@ impl<'a> Lowering<'a> {
         // The kernel rounds the scale's reciprocal down, so a scale of 1/255 in float32 gives 254 steps.
         let steps = output.quantizer.scale.recip().floor();
         ensure!(steps >= 1.0, "the scale of its softmax is above 1");
-        ensure!(
-            output.runtime_kind() == DataType::UINT8 || steps + output.quantizer.zero as f32 <= 127.0,
-            "ONNX Runtime's int8 softmax wraps round where a probability passes its highest code: quantize with uint8"
-        );
         self.network.quantized_softmax(logits, steps, output.quantizer)
     }
 }

@@ -42,14 +42,11 @@ pub fn lower(file: &[u8], spec: &ModelSpec) -> Result<Lowered> {
     let (input, tensors) = (outline.input(spec.input)?, Tensors::beside(&spec.file));
     let mut lowering = Lowering::new(&outline, &tensors, Network::new(input.shape)?, engine, input.batch, file.len());
     let ending = lowering.run(&input, spec.outputs)?;
-    let mut network = lowering.network;
     Ok(Lowered {
-        output: network.output(&ending.signal)?,
-        network,
-        engine,
-        softmax_stripped: ending.softmax_stripped,
         input_order: input.order(),
         settings: tensors.external_hashes(),
         external_bytes: tensors.external_bytes() as u64,
+        external_files: tensors.external_files(),
+        ..lowering.network.lowered(&ending, engine)?
     })
 }

@@ -51,7 +51,7 @@ impl<'a> Node<'a> {
         self.proto.input.get(index).map(String::as_str).filter(|name| !name.is_empty())
     }
 
-    pub fn inputs(&self) -> impl Iterator<Item = &'a str> {
+    pub fn inputs(&self) -> impl Iterator<Item = &'a str> + use<'a> {
         self.proto.input.iter().map(String::as_str).filter(|name| !name.is_empty())
     }
 

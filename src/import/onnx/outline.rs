@@ -75,7 +75,12 @@ impl<'a> Outline<'a> {
             }
             outline.nodes.push(node);
         }
-        outline.readers.entry(outline.original(output)).or_default().push(usize::MAX);
+        // ONNX Runtime also runs the nodes that the output does not need, so their reads count.
+        let needed: HashSet<_> = outline.nodes.iter().map(|node| node.index).collect();
+        let unneeded = graph.node.iter().enumerate().filter(|(index, _)| !needed.contains(index));
+        for name in unneeded.flat_map(|(index, proto)| Node::new(index, proto).inputs()).chain([output]) {
+            outline.readers.entry(outline.original(name)).or_default().push(usize::MAX);
+        }
         Ok(outline)
     }
 
@@ -157,7 +162,7 @@ impl<'a> Outline<'a> {
         self.producer(node.input(index)?)
     }
 
-    /// Each use of a name or of its copies. `None` is its use as the graph's output.
+    /// Each use of a name or of its copies. `None` is its use as the graph's output, or by a node that is not needed.
     pub fn readers(&self, name: &'a str) -> impl ExactSizeIterator<Item = Option<&Node<'a>>> {
         let places = self.readers.get(self.original(name)).map_or(&[][..], Vec::as_slice);
         places.iter().map(|&place| self.nodes.get(place))

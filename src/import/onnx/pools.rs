@@ -52,11 +52,7 @@ impl<'a> Lowering<'a> {
             node.ignore(&["noop_with_empty_axes"]);
             let mut axes = distinct_axes(&self.list(node, "axes", 1)?.unwrap_or_default(), rank)?;
             axes.sort_unstable();
-            match (rank, &axes[..]) {
-                (4, [2, 3]) | (3, [2]) => Layout::ChannelsFirst,
-                (4, [1, 2]) | (3, [1]) => Layout::ChannelsLast,
-                _ => bail!("it is supported only over the rows and columns of an image, or along a sequence"),
-            }
+            Layout::reduced_over(rank, &axes)?
         } else if operator == "NhwcMaxPool" || node.is_integer() && node.flag("channels_last")? {
             Layout::ChannelsLast
         } else {

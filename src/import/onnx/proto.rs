@@ -3,7 +3,7 @@
 use std::{
     cell::{Cell, RefCell},
     collections::BTreeMap,
-    path::{Component, Path},
+    path::{Component, Path, PathBuf},
     rc::Rc,
 };
 
@@ -99,6 +99,10 @@ impl<'a> Tensors<'a> {
 
     pub fn external_bytes(&self) -> usize {
         self.external_bytes.get()
+    }
+
+    pub fn external_files(&self) -> Vec<PathBuf> {
+        self.files.borrow().keys().map(|location| self.folder.join(location)).collect()
     }
 
     /// The hash of each external file that was read.

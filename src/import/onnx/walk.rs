@@ -6,7 +6,6 @@ use anyhow::{Context, Result, bail, ensure};
 use rten_onnx::onnx::DataType;
 
 use super::{
-    input::Input,
     lowering::{Lowering, dequantized},
     node::Node,
     outline::name_of,
@@ -14,7 +13,7 @@ use super::{
 };
 use crate::{
     graph::{Precision, Quantizer, Rounding},
-    import::{engine::Engine, signal::Signal, spec::Outputs},
+    import::{engine::Engine, input::Input, network::Ending, signal::Signal, spec::Outputs},
 };
 
 /// The domain of ONNX Runtime's float operators that keep channels in blocks.
@@ -43,12 +42,6 @@ const ON_INTEGERS: [&str; 20] = [
     "NhwcMaxPool",
     "ReduceMax",
 ];
-
-/// The end of a lowered graph.
-pub struct Ending {
-    pub signal: Signal,
-    pub softmax_stripped: bool,
-}
 
 impl<'a> Lowering<'a> {
     pub fn run(&mut self, input: &Input, outputs: Outputs) -> Result<Ending> {

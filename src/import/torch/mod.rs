@@ -70,7 +70,16 @@ pub fn lower(file: &[u8], container: Container, spec: &ModelSpec) -> Result<Lowe
     let (network, output) = Lowering::new(&state, wrapper, network, quantizers, engine).run(layers, first)?;
     state.ensure_all_used()?;
     let settings = format!("{:?}\n{range:?}\n{}", spec.key.as_deref().unwrap_or_default(), list.to_toml());
-    Ok(Lowered { network, output, engine, softmax_stripped, input_order: None, settings, external_bytes: 0 })
+    Ok(Lowered {
+        network,
+        output,
+        engine,
+        softmax_stripped,
+        input_order: None,
+        settings,
+        external_bytes: 0,
+        external_files: Vec::new(),
+    })
 }
 
 /// PyTorch's x86 configurations quantize weights by channel, and its qnnpack one as a whole.

@@ -4,7 +4,7 @@ use auditor::{
     analysis::{Region, Witness},
     graph::{
         Activation, Builder, CodeTable, Conv, Filter, Graph, IntConv, IntPool, NodeId, Op, Pairing, PoolRule,
-        Quantizer, Requantize, Rounding, Scale, Shape, Window,
+        Quantizer, Requantize, Rescale, Rounding, Scale, Shape, Window,
     },
 };
 use rand::{RngExt, SeedableRng, seq::IndexedRandom};
@@ -194,6 +194,7 @@ impl Maker {
             zero_after: output.zero as f32,
             low: if self.random.random() { output.zero as f32 } else { 0.0 },
             high: 255.0,
+            rescale: Rescale::Float32,
         };
         let pairing = *[Pairing::None, Pairing::Flattened, Pairing::WithinTap].choose(&mut self.random).unwrap();
         let (filter, weight_zero) =

@@ -1,0 +1,130 @@
+//! Arithmetic, activations, quantizers and softmax.
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::{
+    file::Operator,
+    kernels,
+    lowering::{Lowering, fused_activation, quantizer},
+};
+use crate::{
+    graph::{Activation, Quantizer},
+    import::{
+        engine::Engine,
+        operators::{Binary, Operand, multiplying, step_name},
+        signal::{Array, Signal, broadcast_dims},
+    },
+};
+
+impl Lowering<'_> {
+    pub fn arithmetic(&mut self, operator: &Operator, kind: Binary) -> Result<Signal> {
+        let table = match kind {
+            Binary::Add => 11,
+            Binary::Multiply => 21,
+            Binary::Subtract => 28,
+            Binary::Divide => 29,
+        };
+        let activation = fused_activation(operator.options(table)?, 0)?;
+        if let Some(output) = self.computed_output(operator, 2)? {
+            return self.arithmetic_on_codes(operator, kind, self.activated_output(output, activation)?);
+        }
+        let operand = |place| match self.variable(operator, place) {
+            Some(signal) => Ok(Operand::Signal(signal)),
+            None => self.constant(operator, place).map(Operand::Constant),
+        };
+        let operands = [operand(0)?, operand(1)?];
+        let result = self.network.combine(kind, operands)?;
+        self.activated(result, activation)
+    }
+
+    fn arithmetic_on_codes(&mut self, operator: &Operator, kind: Binary, output: Quantizer) -> Result<Signal> {
+        let variable = self.variable(operator, 0).map_or_else(|| self.signal(operator, 1), Ok)?;
+        let mut operand = |place| {
+            if let Some(signal) = self.variable(operator, place) {
+                return Ok(signal);
+            }
+            let (codes, quantizer) = (self.constant(operator, place)?, quantizer(self.input(operator, place)?)?);
+            self.network.constant_beside(&variable, &codes, quantizer.context("its constant is not quantized")?)
+        };
+        let (a, b) = (operand(0)?, operand(1)?);
+        let inputs = [a.quantizer()?, b.quantizer()?];
+        let (name, lanes) = match kind {
+            Binary::Add => ("add", kernels::add(self.engine, inputs, 1, output)?),
+            Binary::Subtract => ("difference", kernels::add(self.engine, inputs, -1, output)?),
+            Binary::Multiply => ("product", kernels::multiply(self.engine, inputs, output)?),
+            Binary::Divide => bail!("the operator DIV is not supported on codes"),
+        };
+        // The kernel runs over all of the smaller operand at a time, if the larger one just repeats it.
+        let (first, second) = (self.input(operator, 0)?, self.input(operator, 1)?);
+        let (smaller, dims) = (if first.len() < second.len() { first } else { second }, &self.output(operator).dims);
+        let leading = smaller.dims.iter().take_while(|&&size| size == 1).count();
+        let is_repeated =
+            smaller.len() > 1 && broadcast_dims(&first.dims, &second.dims)?.ends_with(&smaller.dims[leading..]);
+        ensure!(
+            lanes.tail.is_none() || is_repeated,
+            "how litert-builtin rounds this sum is not known where it broadcasts {:?} to {dims:?}",
+            smaller.dims
+        );
+        self.by_lanes(lanes, smaller.len(), |network, table| {
+            network.combine_codes([&a, &b], name, output, |_, _| Ok(table))
+        })
+    }
+
+    pub fn activation(&mut self, operator: &Operator, activation: Activation) -> Result<Signal> {
+        let input = self.signal(operator, 0)?;
+        let Some(output) = self.computed_output(operator, 1)? else { return self.network.activate(&input, activation) };
+        let table = kernels::activation(self.engine, input.quantizer()?, activation, output);
+        self.network.look_up(&input, step_name(activation), table, output)
+    }
+
+    pub fn quantize(&mut self, operator: &Operator) -> Result<Signal> {
+        let input = self.signal(operator, 0)?;
+        let output = quantizer(self.output(operator))?.context("its output is not quantized")?;
+        let count = input.view.len();
+        let Some(codes) = input.codes else {
+            let lanes = kernels::quantize(self.engine, output);
+            return self.by_lanes(lanes, count, |network, quantizer| network.codes(&input, quantizer));
+        };
+        if (codes.scale, codes.zero) == (output.scale, output.zero) {
+            return Ok(input);
+        }
+        // XNNPACK does not change between int8 and uint8.
+        let changes_type = self.input(operator, 0)?.kind != self.output(operator).kind;
+        let engine =
+            if changes_type && self.engine == Engine::LitertXnnpack { Engine::LitertBuiltin } else { self.engine };
+        self.by_lanes(kernels::requantize(engine, codes, output), count, |network, table| {
+            network.look_up(&input, "requantize", table, output)
+        })
+    }
+
+    /// From integers to float32, whatever scale they have.
+    pub fn cast(&mut self, operator: &Operator) -> Result<Signal> {
+        let (input, to) = (self.signal(operator, 0)?, self.output(operator).kind);
+        ensure!(to == "float32", "the operator CAST is not supported to {to}");
+        let zero = if self.input(operator, 0)?.kind == "uint8" { -128 } else { 0 };
+        self.network.reals(&input.with(input.node, input.codes.map(|codes| Quantizer { scale: 1.0, zero, ..codes })))
+    }
+
+    /// The values whose softmax a `SOFTMAX` or `LOG_SOFTMAX` takes.
+    pub fn logits(&mut self, operator: &Operator) -> Result<Signal> {
+        let input = self.signal(operator, 0)?;
+        let dims = input.dims();
+        ensure!(
+            dims.last() == Some(&input.view.len()),
+            "it is supported only over all of its input, which is {dims:?}"
+        );
+        let beta = if operator.name == "SOFTMAX" { operator.options(9)?.get(0, 0f32)? } else { 1.0 };
+        if beta == 1.0 {
+            return Ok(input);
+        }
+        self.network.scale(&input, &Array::from_elem(&[][..], beta.into()), "scale", multiplying)
+    }
+
+    pub fn softmax(&mut self, operator: &Operator) -> Result<Signal> {
+        let logits = self.logits(operator)?;
+        let Some(output) = self.computed_output(operator, 1)? else { return self.network.softmax(&logits) };
+        let is_standard = output.zero == -128 && (output.scale * 256.0 - 1.0).abs() <= 1e-3;
+        ensure!(is_standard, "its output does not have the scale 1/256 and the zero point -128 that LiteRT needs");
+        self.network.quantized_softmax(&logits, 256.0, output)
+    }
+}

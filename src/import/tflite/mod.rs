@@ -1,0 +1,62 @@
+//! TFLite files, as LiteRT runs them on each of its engines.
+
+mod elementwise;
+mod file;
+mod kernels;
+mod lowering;
+mod names;
+mod shapes;
+mod walk;
+mod windows;
+
+use anyhow::{Result, ensure};
+
+use self::{file::File, lowering::Lowering};
+use super::{
+    engine::Engine,
+    input::Input,
+    network::{Lowered, Network},
+    signal::Layout,
+    spec::{ModelSpec, Needs},
+};
+use crate::graph::Shape;
+
+/// XNNPACK is LiteRT's default.
+const ENGINES: [Engine; 3] = [Engine::LitertXnnpack, Engine::LitertBuiltin, Engine::LitertReference];
+
+pub fn needs(bytes: &[u8]) -> Result<Needs> {
+    let file = File::parse(bytes)?;
+    let engines = if has_codes(&file) { ENGINES.into() } else { Vec::new() };
+    Ok(Needs { engines, input: input(&file, None).ok().map(|input| input.shape), ..Needs::default() })
+}
+
+pub fn lower(bytes: &[u8], spec: &ModelSpec) -> Result<Lowered> {
+    let file = File::parse(bytes)?;
+    let engine = has_codes(&file).then(|| Engine::choose(spec.engine, &ENGINES)).transpose()?;
+    let input = input(&file, spec.input)?;
+    let mut network = Network::new(input.shape)?;
+    network.layout = Layout::ChannelsLast;
+    let mut lowering = Lowering::new(&file, bytes.len(), network, engine.unwrap_or(ENGINES[0]))?;
+    let ending = lowering.run(&input.signal()?, spec.outputs)?;
+    Ok(Lowered { input_order: input.order(), ..lowering.network.lowered(&ending, engine)? })
+}
+
+/// Whether an operator gives codes.
+fn has_codes(file: &File) -> bool {
+    let mut outputs = file.operators.iter().flat_map(|operator| &operator.outputs);
+    outputs.any(|&output| matches!(file.tensors[output].kind, "int8" | "uint8"))
+}
+
+/// The channels come last, unless the model starts by moving them there, as one from PyTorch does.
+fn input(file: &File, images: Option<Shape>) -> Result<Input> {
+    const ELEMENTWISE: [&str; 7] = ["QUANTIZE", "DEQUANTIZE", "CAST", "ADD", "SUB", "MUL", "DIV"];
+    let first = file.operators.iter().find(|operator| !ELEMENTWISE.contains(&&*operator.name));
+    let order = first.filter(|operator| operator.name == "TRANSPOSE").and_then(|operator| operator.input(1));
+    let order = order.and_then(|order| file.tensors[order].values().ok());
+    let moves_channels = order.is_some_and(|order| order.iter().eq(&[0.0, 2.0, 3.0, 1.0]));
+    let sizes = file.tensors[file.input].dims.iter().copied().map(Some).collect();
+    let input =
+        Input::fit(sizes, images, Some(if moves_channels { Layout::ChannelsFirst } else { Layout::ChannelsLast }))?;
+    ensure!(input.batch == 1, "it takes a batch of {}: convert it with a batch of 1", input.batch);
+    Ok(input)
+}
