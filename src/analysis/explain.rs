@@ -119,12 +119,13 @@ impl LayerGap {
     }
 }
 
-/// A layer as people count them: the input, a convolution or an addition, with the functions of
+/// A layer as people count them: the input, a convolution, a sum or a product, with the functions of
 /// one value that follow it. Models agree on these however their activations are fused.
 fn stages(graph: &Graph) -> Vec<Vec<NodeId>> {
     let mut stages: Vec<Vec<NodeId>> = Vec::new();
     for (id, node) in graph.nodes().iter().enumerate() {
         match (&node.op, &node.inputs[..]) {
+            (Op::Concat, _) => {}
             (Op::Input | Op::Conv(_) | Op::IntConv(_), _) | (_, [_, _]) => stages.push(vec![id]),
             (Op::Scale(_) | Op::Activation(_) | Op::Quantize(_) | Op::Dequantize(_) | Op::Table(_), [input]) => {
                 stages.iter_mut().filter(|stage| stage.last() == Some(input)).for_each(|stage| stage.push(id));
@@ -143,7 +144,7 @@ fn coding(graph: &Graph, id: NodeId) -> Option<Quantizer> {
         Op::IntConv(conv) => Some(conv.output),
         Op::IntPool(pool) => Some(pool.output),
         Op::Table(table) => Some(table.output),
-        Op::Activation(_) | Op::MaxPool(_) | Op::Gather { .. } => coding(graph, node.inputs[0]),
+        Op::Activation(_) | Op::MaxPool(_) | Op::Gather { .. } | Op::Concat => coding(graph, node.inputs[0]),
         _ => None,
     }
 }

@@ -67,6 +67,11 @@ pub fn apply(node: &Node, shape: Shape, [first, second]: [&[Interval]; 2]) -> Ve
             Interval::new((sum.low / divisor).next_down(), (sum.high / divisor).next_up())
         }),
         Op::Add => first.iter().zip(second).map(|(&a, &b)| a + b).collect(),
+        Op::Multiply => first.iter().zip(second.iter().cycle()).map(|(&a, &b)| a * b).collect(),
+        Op::Concat => {
+            let pixels = first.chunks(shape.channels).zip(second.chunks(output.channels - shape.channels));
+            pixels.flat_map(|(first, second)| first.iter().chain(second)).copied().collect()
+        }
         Op::Gather { sources, .. } => {
             sources.iter().map(|source| source.map_or(Interval::point(0.0), |source| first[source as usize])).collect()
         }
@@ -86,7 +91,7 @@ pub fn apply(node: &Node, shape: Shape, [first, second]: [&[Interval]; 2]) -> Ve
         }),
         Op::Table(table) => first
             .iter()
-            .zip(second)
+            .zip(second.iter().cycle())
             .map(|(a, b)| {
                 let corners = [(a.low, b.low), (a.low, b.high), (a.high, b.low), (a.high, b.high)];
                 corners.into_iter().fold(Interval::EMPTY, |range, (a, b)| range.hull(Interval::point(table.get(a, b))))

@@ -78,7 +78,13 @@ fn apply(node: &Node, shape: Shape, mut inputs: Vec<Band>, ranges: &[Interval], 
         Op::Scale(scale) => scale.factor_error,
         Op::AvgPool { window, .. } => gamma(window.taps()),
         Op::Input | Op::Activation(_) | Op::MaxPool(_) | Op::Add | Op::Gather { .. } | Op::Softmax => 0.0,
-        Op::Quantize(_) | Op::Dequantize(_) | Op::IntConv(_) | Op::IntPool(_) | Op::Table(_) => 0.0,
+        Op::Multiply
+        | Op::Concat
+        | Op::Quantize(_)
+        | Op::Dequantize(_)
+        | Op::IntConv(_)
+        | Op::IntPool(_)
+        | Op::Table(_) => 0.0,
     };
     // The mean and the half distance each err by that share.
     inputs.iter_mut().for_each(|band| band.pad(2.0 * share + gamma(OPERATOR_ROUNDINGS), ranges));
@@ -102,6 +108,11 @@ fn apply(node: &Node, shape: Shape, mut inputs: Vec<Band>, ranges: &[Interval], 
             mean: layer::add(&band.mean, &inputs[0].mean, channels),
             half: layer::add(&band.half, &inputs[0].half, channels),
         },
+        Op::Concat => Band {
+            mean: layer::concat(shapes, [&band.mean, &inputs[0].mean]),
+            half: layer::concat(shapes, [&band.half, &inputs[0].half]),
+        },
+        Op::Multiply => band.multiplied(&inputs[0], ranges),
         &Op::AvgPool { window, count_padding } => {
             let [mean, half] =
                 [band.mean, band.half].map(|layer| layer::average(window, count_padding, shapes, &layer));
@@ -195,8 +206,28 @@ impl Band {
     }
 
     fn gathered(self, sources: &[Option<u32>], shapes: [Shape; 2], budget: Budget) -> Result<Self, Halt> {
-        let mean = layer::gather(sources, shapes, &self.mean, budget)?;
-        Ok(Self { mean, half: layer::gather(sources, shapes, &self.half, budget)? }.filled(shapes[1].channels))
+        let gather = |layer| layer::gather(sources, shapes, 0..shapes[1].pixels(), layer, budget);
+        Ok(Self { mean: gather(&self.mean)?, half: gather(&self.half)? }.filled(shapes[1].channels))
+    }
+
+    /// About the middles `a` and `b` of the two ranges, `xy = bx + ay - ab + (x - a)(y - b)`.
+    fn multiplied(mut self, other: &Self, ranges: &[Interval]) -> Self {
+        let others = other.mean.iter().flatten().zip(other.half.iter().flatten());
+        let others: Vec<_> = others.map(|(mean, half)| (mean, half, pixel_bounds(mean, half, ranges))).collect();
+        for ((mean, half), (other_mean, other_half, y)) in self.pixels().zip(others.iter().cycle()) {
+            let x = pixel_bounds(mean, half, ranges);
+            let sum = |first: &PixelForms, second: &PixelForms, factor: fn(f64) -> f64| {
+                let [a, b] = [&x, y].map(|bounds| bounds.iter().map(|z| factor(z.middle())).collect::<Vec<_>>());
+                PixelForms::combine(&[(first, &b), (second, &a)], x.len())
+            };
+            (*mean, *half) = (sum(mean, other_mean, |middle| middle), sum(half, other_half, f64::abs));
+            for ((mean, half), (x, y)) in mean.constants().iter_mut().zip(half.constants()).zip(x.iter().zip(y)) {
+                // The product and the difference round by a share of the product, and again when the bounds are read.
+                let product = x.middle() * y.middle();
+                (*mean, *half) = (*mean - product, *half + inflate(x.radius() * y.radius() + gamma(8) * product.abs()));
+            }
+        }
+        self
     }
 
     fn scaled(mut self, scale: &Scale) -> Self {
@@ -264,7 +295,10 @@ impl Lines {
         let along = |curve: Curve| parallel(curve.slope(z), curve.residual(curve.slope(z), z));
         match activation {
             _ if !z.is_finite() => parallel(0.0, activation.range(z)),
-            Activation::Sigmoid | Activation::Tanh => along(Curve::Smooth(activation)),
+            Activation::Sigmoid | Activation::Tanh | Activation::HardSigmoid | Activation::HardSwish => {
+                along(Curve::Smooth(activation))
+            }
+            Activation::Silu | Activation::Gelu | Activation::GeluTanh => along(Curve::Smooth(activation)),
             Activation::Clip { low, high } if low <= z.low && z.high <= high => parallel(1.0, Interval::point(0.0)),
             Activation::Clip { low: 0.0, high } if z.low < 0.0 && 0.0 < z.high && z.high <= high => {
                 Self { lower: (0.0, 0.0), ..along(Curve::Relu) }

@@ -58,6 +58,8 @@ fn run(graph: &Graph, inputs: &Tensor) -> candle_core::Result<Option<Vec<Vec<f64
                 patches(x, *window, before, node, 0.0)?.sum(2)?.broadcast_div(&divisors.unsqueeze(1)?)?
             }
             Op::Add => (x + &tensors[node.inputs[1]])?,
+            Op::Multiply => x.broadcast_mul(&tensors[node.inputs[1]])?,
+            Op::Concat => Tensor::cat(&[x, &tensors[node.inputs[1]]], 2)?,
             Op::Gather { sources, shape } => {
                 let picked = pick(&x.reshape((batch, (), 1))?, sources.iter().copied(), 0.0)?;
                 picked.reshape((batch, shape.pixels(), shape.channels))?
@@ -121,6 +123,11 @@ fn activate(x: &Tensor, activation: Activation) -> candle_core::Result<Tensor> {
         Activation::LeakyRelu(slope) => x.relu()? + (x.neg()?.relu()? * -slope)?,
         Activation::Sigmoid => (x.neg()?.exp()? + 1.0)?.recip(),
         Activation::Tanh => x.tanh(),
+        Activation::HardSigmoid => activate(&(x + 3.0)?, Activation::RELU6)? / 6.0,
+        Activation::HardSwish => x * activate(x, Activation::HardSigmoid)?,
+        Activation::Silu => x.silu(),
+        Activation::Gelu => x.gelu_erf(),
+        Activation::GeluTanh => x.gelu(),
     }
 }
 
@@ -148,8 +155,18 @@ mod tests {
         let mut builder = Builder::new(Shape::new(2, 7, 6))?;
         let stem = builder.push("stem", conv(padded, 1, 2, 4), &[Builder::INPUT])?;
         let grouped = builder.push("grouped", conv(padded, 2, 4, 4), &[stem])?;
-        let mut last = builder.push("add", Op::Add, &[stem, grouped])?;
+        let sum = builder.push("add", Op::Add, &[stem, grouped])?;
+        let squeeze = Op::AvgPool { window: Window::sliding([7, 6]), count_padding: false };
+        let squeezed = builder.push("squeeze", squeeze, &[sum])?;
+        let gate = builder.push("gate", Op::Activation(Activation::HardSigmoid), &[squeezed])?;
+        let product = builder.push("product", Op::Multiply, &[sum, gate])?;
+        let mut last = builder.concat("concat", &[product, Builder::INPUT])?;
         for op in [
+            Op::Activation(Activation::HardSwish),
+            Op::Activation(Activation::Silu),
+            conv(Window::sliding([1, 1]), 1, 6, 4),
+            Op::Activation(Activation::Gelu),
+            Op::Activation(Activation::GeluTanh),
             Op::Activation(Activation::LeakyRelu(0.1)),
             Op::MaxPool(Window { stride: [2, 2], ..padded }),
             Op::Activation(Activation::RELU6),

@@ -5,7 +5,7 @@ use crate::{
     graph::{Activation, Graph, Node, Op, Shape, Window},
     numeric::{
         Interval,
-        rounding::{UNIT, gamma, length, two_sum},
+        rounding::{TINY, UNIT, gamma, length, two_sum},
         vectorised,
     },
 };
@@ -33,7 +33,10 @@ vectorised!(
 /// because a quantizer after them can meet a tie that any doubt would leave undecided.
 #[inline(always)]
 fn compute_pixel(node: &Node, shape: Shape, inputs: [&Layer; 2], pixel: usize, out: &mut [f64]) -> f64 {
-    let at = |input: usize, pixel: usize| &inputs[input].values[pixel * shape.channels..][..shape.channels];
+    let at = |input: usize, pixel: usize| {
+        let values = &inputs[input].values;
+        &values[if values.len() == shape.channels { 0 } else { pixel * shape.channels }..][..shape.channels]
+    };
     let reads = |window: &Window| window.reads(shape, node.shape, pixel).map(|(_, source)| at(0, source));
     let mut error = 0.0;
     match &node.op {
@@ -51,7 +54,7 @@ fn compute_pixel(node: &Node, shape: Shape, inputs: [&Layer; 2], pixel: usize, o
         }
         Op::Activation(activation) => {
             out.iter_mut().zip(at(0, pixel)).for_each(|(out, &x)| *out = activation.apply(x));
-            error = activation.relative_error() * length(out);
+            error = activation.relative_error() * length(out) + activation.absolute_error() * (out.len() as f64).sqrt();
         }
         Op::MaxPool(window) => {
             out.fill(f64::NEG_INFINITY);
@@ -70,6 +73,18 @@ fn compute_pixel(node: &Node, shape: Shape, inputs: [&Layer; 2], pixel: usize, o
         Op::Add => {
             out.copy_from_slice(at(0, pixel));
             error = add_exactly(out, at(1, pixel));
+        }
+        Op::Multiply => {
+            for ((out, &a), &b) in out.iter_mut().zip(at(0, pixel)).zip(at(1, pixel)) {
+                // A product that underflows loses less than the least normal number.
+                let underflow = if (a * b).abs() < TINY && a != 0.0 && b != 0.0 { f64::MIN_POSITIVE } else { 0.0 };
+                (*out, error) = (a * b, error + a.mul_add(b, -(a * b)).abs() + underflow);
+            }
+        }
+        Op::Concat => {
+            let (first, second) = out.split_at_mut(shape.channels);
+            first.copy_from_slice(at(0, pixel));
+            second.copy_from_slice(&inputs[1].values[pixel * second.len()..][..second.len()]);
         }
         Op::Gather { sources, .. } => {
             for (out, source) in out.iter_mut().zip(&sources[pixel * node.shape.channels..]) {

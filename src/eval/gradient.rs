@@ -78,7 +78,15 @@ impl Step<'_> {
                     .zip(outputs)
                     .for_each(|((to, &g), p)| *to += (p * (f64::from(g) - mean)) as f32);
             }
+            Op::Concat => {
+                let (first, width) = (self.side * shape.channels, to.len() / shape.pixels());
+                for (to, from) in to.chunks_mut(width).zip(from.chunks(output.channels)) {
+                    to.iter_mut().zip(&from[first..]).for_each(|(to, g)| *to += g);
+                }
+                return;
+            }
             Op::Input | Op::Add => &|_| 1.0,
+            Op::Multiply => &|index| self.operand(1 - self.side, index),
             Op::Scale(scale) => &|index| scale.factor[index % scale.factor.len()],
             Op::Activation(activation) => &|index| activation.derivative(inputs[index]),
             Op::Quantize(quantizer) => &|index| {
@@ -88,14 +96,24 @@ impl Step<'_> {
             Op::Dequantize(quantizer) => &|_| quantizer.scale.into(),
             Op::Table(table) => &|index| {
                 let at = |step: f64| {
-                    let code =
-                        |side: usize| self.node.inputs.get(side).map_or(0.0, |&input| self.trace.values(input)[index]);
+                    let code = |side: usize| self.operand(side, index);
                     table.get(code(0) + step * f64::from(self.side == 0), code(1) + step * f64::from(self.side == 1))
                 };
                 (at(4.0) - at(-4.0)) / 8.0
             },
         };
-        to.iter_mut().zip(scaled(slope)).for_each(|(to, g)| *to += g);
+        for from in scaled(slope).chunks(to.len()) {
+            to.iter_mut().zip(from).for_each(|(to, g)| *to += g);
+        }
+    }
+
+    /// The value of one input that an output meets, or zero if there is no such input.
+    fn operand(&self, side: usize, index: usize) -> f64 {
+        self.node
+            .inputs
+            .get(side)
+            .map(|&input| self.trace.values(input))
+            .map_or(0.0, |values| values[index % values.len()])
     }
 
     fn add_back_pool(&self, from: &[f32], to: &mut [f32]) {

@@ -55,8 +55,10 @@ fn rounds(node: &Node) -> bool {
         Op::Activation(Activation::Clip { low, high }) => {
             [low, high].iter().any(|&end| node.precision.round(end) != end)
         }
-        Op::MaxPool(_) | Op::Gather { .. } | Op::IntConv(_) | Op::IntPool(_) | Op::Table(_) => false,
-        Op::Conv(_) | Op::Scale(_) | Op::Activation(_) | Op::AvgPool { .. } | Op::Add | Op::Softmax => true,
+        Op::MaxPool(_) | Op::Gather { .. } | Op::Concat | Op::IntConv(_) | Op::IntPool(_) | Op::Table(_) => false,
+        Op::Conv(_) | Op::Scale(_) | Op::Activation(_) | Op::AvgPool { .. } | Op::Add | Op::Multiply | Op::Softmax => {
+            true
+        }
     }
 }
 

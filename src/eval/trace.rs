@@ -7,7 +7,7 @@ use super::{
     layer::Layer,
 };
 use crate::{
-    graph::{Graph, Node, NodeId, Op},
+    graph::{Graph, Node, NodeId, Op, ProductSizes},
     numeric::rounding::inflate,
 };
 
@@ -120,11 +120,10 @@ impl<'a> Trace<'a> {
             let (before, after) = self.layers.split_at_mut(id);
             let inputs = [&before[node.inputs[0]], &before[node.inputs[node.inputs.len() - 1]]];
             let (layer, shape) = (&mut after[0], self.graph.shape_before(node));
-            let carried: f64 = node.inputs.iter().map(|&input| before[input].error).sum();
             let pixels = match &node.op {
                 _ if pixels_due == Pixels::All => std::mem::take(&mut layer.changed),
                 // Whether a code is in doubt depends on the error, which any change can move.
-                Op::Quantize(_) if carried > 0.0 => (0..node.shape.pixels()).collect(),
+                Op::Quantize(_) if inputs[0].error > 0.0 => (0..node.shape.pixels()).collect(),
                 _ => reached_pixels(self.graph, node, inputs),
             };
             layer.changed.clear();
@@ -146,23 +145,23 @@ impl<'a> Trace<'a> {
             }
             let carried = match node.op {
                 Op::Quantize(_) => 0.0,
-                _ if carried == 0.0 => 0.0,
-                _ => self.graph.lipschitz(node).stretch(carried),
+                _ => self.graph.carry(node, |input| before[input].error, || product_sizes(inputs)),
             };
             layer.error = inflate(carried + layer.squared_local_errors.iter().sum::<f64>().sqrt());
         }
     }
 }
 
+fn product_sizes(inputs: [&Layer; 2]) -> ProductSizes {
+    let [first, second] = inputs.map(|layer| layer.values.iter().map(|value| value.abs()));
+    ProductSizes::new(first, second)
+}
+
 /// The pixels of a node that read a changed pixel.
-fn reached_pixels(graph: &Graph, node: &Node, [first, second]: [&Layer; 2]) -> Vec<usize> {
-    let mut pixels = [&first.changed[..], &second.changed].concat();
+fn reached_pixels(graph: &Graph, node: &Node, inputs: [&Layer; 2]) -> Vec<usize> {
+    let readers = node.inputs.iter().zip(inputs).map(|(&input, layer)| graph.readers(node, input, &layer.changed));
+    let mut pixels = readers.reduce(|first, second| [first, second].concat()).unwrap_or_default();
     pixels.sort_unstable();
     pixels.dedup();
-    match node.op.window() {
-        _ if pixels.is_empty() => pixels,
-        Some(window) => window.readers(graph.shape_before(node), node.shape, pixels),
-        None if matches!(node.op, Op::Gather { .. }) => (0..node.shape.pixels()).collect(),
-        None => pixels,
-    }
+    pixels
 }

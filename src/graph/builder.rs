@@ -1,5 +1,7 @@
 //! Builds a graph node by node, checking shapes and numbers on the way.
 
+use std::collections::HashMap;
+
 use anyhow::{Context, Result, ensure};
 
 use super::{Activation, Filter, Graph, Node, NodeId, Op, Precision, Quantizer, Scale, Shape, Window};
@@ -13,13 +15,16 @@ pub struct Builder {
     nodes: Vec<Node>,
     values: usize,
     precision: Precision,
+    /// The concatenation of each pair of nodes that has one.
+    joined: HashMap<[NodeId; 2], NodeId>,
 }
 
 impl Builder {
     pub const INPUT: NodeId = 0;
 
     pub fn new(input: Shape) -> Result<Self> {
-        let mut builder = Self { nodes: Vec::new(), values: 0, precision: Precision::default() };
+        let mut builder =
+            Self { nodes: Vec::new(), values: 0, precision: Precision::default(), joined: HashMap::new() };
         builder.append("input", Op::Input, &[], input).context("the model's input")?;
         Ok(builder)
     }
@@ -40,15 +45,34 @@ impl Builder {
     /// Adds a layer. An error says what is wrong with it, and leaves naming it to the caller.
     pub fn push(&mut self, name: &str, op: Op, inputs: &[NodeId]) -> Result<NodeId> {
         let arity = match &op {
-            Op::Add => 2,
+            Op::Add | Op::Multiply | Op::Concat => 2,
             Op::Table(table) => table.arity(),
             _ => 1,
         };
         ensure!(inputs.len() == arity, "it takes {arity} inputs, not {}", inputs.len());
         let (first, last) = (self.shape(inputs[0]), self.shape(inputs[arity - 1]));
-        ensure!(first == last, "its inputs differ in shape: {first} and {last}");
-        let shape = output_shape(&op, first)?;
+        let fits = match op {
+            Op::Concat => [first.height, first.width] == [last.height, last.width],
+            Op::Multiply | Op::Table(_) => first == last || last == Shape::vector(first.channels),
+            _ => first == last,
+        };
+        ensure!(fits, "its inputs differ in shape: {first} and {last}");
+        let shape = output_shape(&op, [first, last])?;
         self.append(name, op, inputs, shape)
+    }
+
+    /// Joins any number of nodes along their channels. Lists that start alike share those nodes,
+    /// so a densely connected block takes one for each layer.
+    pub fn concat(&mut self, name: &str, parts: &[NodeId]) -> Result<NodeId> {
+        let (&first, rest) = parts.split_first().context("it joins no inputs")?;
+        rest.iter().try_fold(first, |prefix, &part| {
+            if let Some(&node) = self.joined.get(&[prefix, part]) {
+                return Ok(node);
+            }
+            let node = self.push(name, Op::Concat, &[prefix, part])?;
+            self.joined.insert([prefix, part], node);
+            Ok(node)
+        })
     }
 
     fn append(&mut self, name: &str, op: Op, inputs: &[NodeId], shape: Shape) -> Result<NodeId> {
@@ -98,7 +122,7 @@ impl Builder {
     }
 }
 
-fn output_shape(op: &Op, input: Shape) -> Result<Shape> {
+fn output_shape(op: &Op, [input, second]: [Shape; 2]) -> Result<Shape> {
     match op {
         Op::Conv(conv) => {
             let all_finite = conv.filter.weights.iter().fold(true, |all, weight| all & weight.is_finite());
@@ -141,7 +165,10 @@ fn output_shape(op: &Op, input: Shape) -> Result<Shape> {
         }
         Op::Activation(Activation::LeakyRelu(slope)) => ensure!(slope.is_finite(), "its slope is {slope}"),
         Op::Input => anyhow::bail!("a graph has one input"),
-        Op::Activation(Activation::Sigmoid | Activation::Tanh) | Op::Add | Op::Table(_) => {}
+        Op::Concat => return Ok(Shape { channels: input.channels + second.channels, ..input }),
+        Op::Activation(Activation::Sigmoid | Activation::Tanh | Activation::HardSigmoid | Activation::HardSwish) => {}
+        Op::Activation(Activation::Silu | Activation::Gelu | Activation::GeluTanh) => {}
+        Op::Add | Op::Multiply | Op::Table(_) => {}
     }
     Ok(input)
 }

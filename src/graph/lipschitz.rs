@@ -10,7 +10,8 @@ use crate::numeric::{norm::Matrix, rounding::inflate};
 /// Proved bounds for one node.
 #[derive(Clone, Copy, Debug)]
 pub struct Lipschitz {
-    /// Bounds `‖f(x) - f(y)‖ / ‖x - y‖`. It is infinite for an operator that jumps.
+    /// Bounds `‖f(x) - f(y)‖ / ‖x - y‖`. It is infinite for an operator that jumps, and for a
+    /// product, which has [`ProductSizes`] instead.
     pub constant: f64,
     /// For a convolution, bounds `‖|W|x‖ / ‖x‖` over the values `x` of one window.
     pub window_norm: f64,
@@ -19,15 +20,10 @@ pub struct Lipschitz {
 }
 
 impl Lipschitz {
-    /// The distance after the node, given that before it. Equal inputs give equal outputs.
-    pub fn stretch(self, distance: f64) -> f64 {
-        if distance == 0.0 { 0.0 } else { self.constant * distance }
-    }
-
     pub(super) fn of(op: &Op, input: Shape, output: Shape) -> Self {
         let constant = match op {
             Op::Conv(conv) => return of_convolution(conv, input, output),
-            Op::Input | Op::Add => 1.0,
+            Op::Input | Op::Add | Op::Concat => 1.0,
             Op::Scale(scale) => scale.largest_factor(),
             Op::Activation(activation) => activation.slopes().magnitude(),
             Op::MaxPool(window) => (window.overlap(output) as f64).sqrt(),
@@ -44,9 +40,30 @@ impl Lipschitz {
             Op::Softmax => 0.5,
             // Codes differ by whole steps. Two values of up to 2¹⁷ steps, each rounded to `f32`, add 2⁻⁶ of one.
             Op::Dequantize(quantizer) => 1.02 * f64::from(quantizer.scale),
-            Op::Quantize(_) | Op::IntConv(_) | Op::IntPool(_) | Op::Table(_) => f64::INFINITY,
+            Op::Multiply | Op::Quantize(_) | Op::IntConv(_) | Op::IntPool(_) | Op::Table(_) => f64::INFINITY,
         };
         Self { constant: inflate(constant), window_norm: 0.0, filter_norm: 0.0 }
+    }
+}
+
+/// How much a product stretches a change in each of its inputs, while the other stays as computed.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ProductSizes(pub [f64; 2]);
+
+impl ProductSizes {
+    /// Takes the magnitudes of both inputs, in the order in which they are stored.
+    pub fn new(first: impl IntoIterator<Item = f64>, second: impl IntoIterator<Item = f64>) -> Self {
+        let largest = |most: f64, size: f64| inflate(size).max(most);
+        let (count, second) = second.into_iter().fold((0, 0.0), |(count, most), size| (count + 1, largest(most, size)));
+        // A change in one value of the second is multiplied by all the values of the first that it meets.
+        let mut squares = vec![f64::MIN_POSITIVE; count];
+        (0..count).cycle().zip(first).for_each(|(index, size)| squares[index] += size * size);
+        Self([second, squares.into_iter().map(f64::sqrt).fold(0.0, largest)])
+    }
+
+    /// The distance after the product, by `x'y' - xy = (x' - x)y + x(y' - y) + (x' - x)(y' - y)`.
+    pub fn stretch(self, [first, second]: [f64; 2]) -> f64 {
+        inflate(self.0[0] * first + self.0[1] * second + first * second)
     }
 }
 

@@ -25,7 +25,7 @@ pub use integer::{
 };
 pub(crate) use linear::add_compensated;
 pub use linear::{Conv, Filter};
-pub use lipschitz::Lipschitz;
+pub use lipschitz::{Lipschitz, ProductSizes};
 pub use network::{Graph, Node, NodeId};
 pub use op::Op;
 pub use precision::Precision;

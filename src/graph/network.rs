@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use rayon::prelude::*;
 
-use super::{Lipschitz, Op, Precision, Quantizer, RealCounterpart, Shape};
+use super::{Lipschitz, Op, Precision, ProductSizes, Quantizer, RealCounterpart, Shape};
 use crate::numeric::device::{Device, Placement};
 
 /// The position of a node in [`Graph::nodes`].
@@ -16,6 +16,8 @@ pub(super) struct Derived {
     lipschitz: OnceLock<Lipschitz>,
     real_counterpart: OnceLock<RealCounterpart>,
     placement: OnceLock<Placement>,
+    /// For a gather, each input pixel with each output pixel that reads it, in order.
+    links: OnceLock<Vec<[u32; 2]>>,
 }
 
 #[derive(Debug)]
@@ -75,6 +77,39 @@ impl Graph {
         *node.derived.lipschitz.get_or_init(|| Lipschitz::of(&node.op, self.shape_before(node), node.shape))
     }
 
+    /// Bounds the distance from a node's result to the true one, given those of its inputs.
+    pub fn carry(&self, node: &Node, distance: impl Fn(NodeId) -> f64, sizes: impl FnOnce() -> ProductSizes) -> f64 {
+        let distances = [0, 1].map(|side| node.inputs.get(side).map_or(0.0, |&input| distance(input)));
+        match node.op {
+            _ if distances == [0.0; 2] => 0.0,
+            Op::Multiply => sizes().stretch(distances),
+            Op::Concat => distances[0].hypot(distances[1]),
+            _ => self.lipschitz(node).constant * (distances[0] + distances[1]),
+        }
+    }
+
+    /// The pixels of a node, in order, that read any of these pixels of one of its inputs.
+    pub fn readers(&self, node: &Node, input: NodeId, pixels: &[usize]) -> Vec<usize> {
+        let shape = self.nodes[input].shape;
+        match (&node.op, node.op.window()) {
+            _ if pixels.is_empty() => Vec::new(),
+            (_, Some(window)) => window.readers(shape, node.shape, pixels.iter().copied()),
+            (Op::Gather { sources, .. }, _) => {
+                let links = node.derived.links.get_or_init(|| pixel_links(sources, [shape, node.shape]));
+                let of_pixel = |&pixel: &usize| {
+                    let from = &links[links.partition_point(|link| (link[0] as usize) < pixel)..];
+                    from.iter().take_while(move |link| link[0] as usize == pixel).map(|link| link[1] as usize)
+                };
+                let mut readers: Vec<_> = pixels.iter().flat_map(of_pixel).collect();
+                readers.sort_unstable();
+                readers.dedup();
+                readers
+            }
+            _ if shape.pixels() < node.shape.pixels() => (0..node.shape.pixels()).collect(),
+            _ => pixels.into(),
+        }
+    }
+
     /// Computes every Lipschitz bound now, on all of rayon's threads.
     pub fn prepare(&self) {
         self.nodes.par_iter().with_max_len(1).for_each(|node| _ = self.lipschitz(node));
@@ -132,6 +167,20 @@ impl Graph {
     pub fn has_quantizers(&self) -> bool {
         self.nodes.iter().any(|node| matches!(node.op, Op::Quantize(_)))
     }
+}
+
+fn pixel_links(sources: &[Option<u32>], [input, output]: [Shape; 2]) -> Vec<[u32; 2]> {
+    let mut links = Vec::new();
+    for (reader, sources) in (0..).zip(sources.chunks(output.channels)) {
+        for link in sources.iter().flatten().map(|source| [source / input.channels as u32, reader]) {
+            if links.last() != Some(&link) {
+                links.push(link);
+            }
+        }
+    }
+    links.sort_unstable();
+    links.dedup();
+    links
 }
 
 /// Two graphs are equal when they compute in the same way, whatever their layers are called.

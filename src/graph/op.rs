@@ -16,6 +16,10 @@ pub enum Op {
     },
     /// The sum of two inputs.
     Add,
+    /// The product of two inputs. The second may be one pixel, which then meets every pixel of the first.
+    Multiply,
+    /// The channels of one input, then those of another.
+    Concat,
     /// Each stored value copies the input's stored value at this index, or is zero.
     Gather {
         sources: Vec<Option<u32>>,
@@ -29,7 +33,7 @@ pub enum Op {
     Dequantize(Quantizer),
     IntConv(IntConv),
     IntPool(IntPool),
-    /// Any function of the codes of one input, or of two.
+    /// Any function of the codes of one input, or of two. The second may be one pixel, as in a product.
     Table(CodeTable),
 }
 

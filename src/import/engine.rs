@@ -226,7 +226,9 @@ pub(super) fn narrow_precision(graph: &Graph) -> Option<Precision> {
 pub(super) fn rounds_floats(node: &Node) -> bool {
     let is_on_codes =
         matches!(node.op, Op::Quantize(_) | Op::Dequantize(_) | Op::IntConv(_) | Op::IntPool(_) | Op::Table(_));
-    let picks =
-        matches!(node.op, Op::Input | Op::Gather { .. } | Op::MaxPool(_) | Op::Activation(Activation::Clip { .. }));
+    let picks = matches!(
+        node.op,
+        Op::Input | Op::Gather { .. } | Op::Concat | Op::MaxPool(_) | Op::Activation(Activation::Clip { .. })
+    );
     !is_on_codes && !picks
 }

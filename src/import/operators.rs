@@ -361,12 +361,8 @@ fn clipped(codes: Quantizer, [low, high]: [f64; 2]) -> Option<Quantizer> {
 
 pub fn step_name(activation: Activation) -> &'static str {
     match activation {
-        Activation::RELU => "relu",
         Activation::RELU6 => "relu6",
-        Activation::Clip { .. } => "clip",
-        Activation::Sigmoid => "sigmoid",
-        Activation::Tanh => "tanh",
-        Activation::LeakyRelu(_) => "leaky relu",
+        _ => activation.name(),
     }
 }
 

@@ -1,6 +1,6 @@
 //! Closed intervals whose operations round outward.
 
-use std::ops::{Add, Neg, Sub};
+use std::ops::{Add, Mul, Neg, Sub};
 
 use serde::{Deserialize, Serialize};
 
@@ -110,6 +110,15 @@ impl Add for Interval {
     #[inline]
     fn add(self, other: Self) -> Self {
         Self { low: add_down(self.low, other.low), high: add_up(self.high, other.high) }
+    }
+}
+
+impl Mul for Interval {
+    type Output = Self;
+
+    #[inline]
+    fn mul(self, other: Self) -> Self {
+        self.times(other.low).hull(self.times(other.high))
     }
 }
 

@@ -49,11 +49,14 @@ impl Method {
             let kind = match node.op {
                 Op::IntPool(_) | Op::Table(_) => "an integer kernel other than a convolution",
                 Op::Quantize(_) if is_exact => "a quantizer",
-                Op::Softmax if is_exact => "not piecewise linear",
-                Op::Activation(activation) if is_exact && activation.hinges().is_none() => "not piecewise linear",
+                Op::Softmax if is_exact => "a softmax, and not piecewise linear",
+                Op::Multiply if is_exact => "a product of two layers, and not piecewise linear",
+                Op::Activation(activation) if is_exact && activation.hinges().is_none() => {
+                    &format!("a {}, and not piecewise linear", activation.name())
+                }
                 Op::Quantize(_) | Op::Softmax | Op::Activation(_) | Op::Dequantize(_) | Op::IntConv(_) => continue,
                 Op::Input | Op::Conv(_) | Op::Scale(_) | Op::Add | Op::Gather { .. } => continue,
-                Op::MaxPool(_) | Op::AvgPool { .. } => continue,
+                Op::MaxPool(_) | Op::AvgPool { .. } | Op::Multiply | Op::Concat => continue,
             };
             bail!("method `{self}` cannot carry layer `{}`, which is {kind}: use `auto`", node.name);
         }

@@ -97,7 +97,7 @@ impl Neurons {
             return sum_by(&reach, |reach| reach * reach);
         }
         let sizes = lines().zip(reach).map(|(((slope, constant), (before, after)), reach)| {
-            slope * (reach + before.abs()) + constant.abs() + after.abs()
+            slope.abs() * (reach + before.abs()) + constant.abs() + after.abs()
         });
         sizes.map(|size| size * size).sum()
     }

@@ -27,6 +27,9 @@ impl DoubleDouble {
     /// A quantizer ends the growth of the error anyway, and a hidden smooth function keeps its own.
     pub fn helps(graph: &Graph) -> bool {
         let is_smooth = |node: &Node| matches!(node.op, Op::Activation(activation) if activation.hinges().is_none());
+        if graph.nodes().iter().any(|node| node.op == Op::Multiply) {
+            return false;
+        }
         !graph.has_quantizers() && !graph.nodes()[..graph.output()].iter().any(is_smooth)
     }
 }

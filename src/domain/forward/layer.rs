@@ -1,8 +1,8 @@
 //! A layer's forms, pixel by pixel, and the simple linear operators on them.
 
-use super::pixel::PixelForms;
+use super::pixel::{PixelForms, Run};
 use crate::{
-    domain::{Budget, Halt, skeleton::union},
+    domain::{Budget, Halt},
     graph::{Filter, Shape, Window},
     numeric::{Interval, rounding::inflate},
 };
@@ -51,7 +51,7 @@ pub fn scale_all(layer: &mut LayerForms, factors: &[f64]) {
 
 /// The output pixels whose windows hold some forms.
 pub fn readers(window: Window, [input, output]: [Shape; 2], layer: &LayerForms) -> Vec<usize> {
-    window.readers(input, output, (0..layer.len()).filter(|&pixel| layer[pixel].is_some()))
+    window.readers(input, output, reached(layer))
 }
 
 /// The sum of two layers.
@@ -76,23 +76,51 @@ pub fn average(window: Window, count_padding: bool, shapes: [Shape; 2], layer: &
     out
 }
 
+/// The pixels that have forms.
+pub fn reached(layer: &LayerForms) -> Vec<usize> {
+    (0..layer.len()).filter(|&pixel| layer[pixel].is_some()).collect()
+}
+
+/// `shapes` are those of the first input and of the output.
+pub fn concat([input, output]: [Shape; 2], [first, second]: [&LayerForms; 2]) -> LayerForms {
+    let join = |(first, second): (&Option<PixelForms>, &Option<PixelForms>)| {
+        let parts = [(first, 0), (second, input.channels)].into_iter();
+        let runs: Vec<_> = parts
+            .filter_map(|(forms, to)| forms.as_ref().map(|forms| Run { forms, from: 0, to, len: forms.channels() }))
+            .collect();
+        (!runs.is_empty()).then(|| PixelForms::gathered(output.channels, &runs))
+    };
+    first.iter().zip(second).map(join).collect()
+}
+
+/// `readers` are the output pixels that may copy from a pixel with forms.
 pub fn gather(
     sources: &[Option<u32>],
     [input, output]: [Shape; 2],
+    readers: impl IntoIterator<Item = usize>,
     layer: &LayerForms,
     budget: Budget,
 ) -> Result<LayerForms, Halt> {
-    let mut numbers = 0;
-    let pixel = |sources: &[Option<u32>]| {
-        let origin = |(channel, source): (usize, &Option<u32>)| {
-            let source = (*source)? as usize;
-            Some((channel, layer[source / input.channels].as_ref()?, source % input.channels))
-        };
-        let origins: Vec<_> = sources.iter().enumerate().filter_map(origin).collect();
-        let symbols = union(origins.iter().map(|(_, forms, _)| &forms.symbols[..]));
-        numbers += symbols.len() * output.channels;
-        budget.check_numbers(numbers)?;
-        Ok((!origins.is_empty()).then(|| PixelForms::gathered(symbols, output.channels, &origins)))
-    };
-    sources.chunks(output.channels).map(pixel).collect()
+    let (mut out, mut numbers) = (vec![None; output.pixels()], 0);
+    for pixel in readers {
+        let mut runs = Vec::<Run>::new();
+        for (to, source) in sources[pixel * output.channels..][..output.channels].iter().enumerate() {
+            let Some(source) = source.map(|source| source as usize) else { continue };
+            let (Some(forms), from) = (&layer[source / input.channels], source % input.channels) else { continue };
+            match runs.last_mut() {
+                Some(run)
+                    if std::ptr::eq(run.forms, forms) && [run.from, run.to].map(|at| at + run.len) == [from, to] =>
+                {
+                    run.len += 1;
+                }
+                _ => runs.push(Run { forms, from, to, len: 1 }),
+            }
+        }
+        if !runs.is_empty() {
+            numbers += PixelForms::symbols_of(&runs).len() * output.channels;
+            budget.check_numbers(numbers)?;
+            out[pixel] = Some(PixelForms::gathered(output.channels, &runs));
+        }
+    }
+    Ok(out)
 }

@@ -20,6 +20,7 @@ mod max_pool;
 mod offload;
 mod pass;
 mod pixel;
+mod product;
 mod propagation;
 mod radii;
 

@@ -34,14 +34,14 @@ impl Pass<'_> {
             self.budget.check_time()?;
             let inputs = take_inputs(&mut nodes, &node.inputs, |input| last_readers[input] == id);
             propagation.held = size_of::<f64>() * nodes.iter().map(|node| numbers_in(&node.forms)).sum::<usize>();
-            let carried: f64 = node.inputs.iter().map(|&input| errors[input]).sum();
-            let mut result = propagation.apply(id, inputs, carried)?;
+            let carried = graph.carry(node, |input| errors[input], || propagation.product_sizes(id, &inputs));
+            let mut result = propagation.apply(id, inputs, errors[node.inputs[0]])?;
             self.arithmetic.complete(&mut result.forms, node.shape.channels);
             let local_error = inflate(result.local_error + self.arithmetic.base_error(self.trace, id));
             let carried = match node.op {
                 // Rounding to codes has taken the error in, wherever the forms reach.
                 Op::Quantize(_) | Op::IntConv(_) => self.trace.error(id),
-                _ => graph.lipschitz(node).stretch(carried),
+                _ => carried,
             };
             errors.push(inflate(carried + local_error));
             radii.iter_mut().for_each(|radii| radii.push(node, local_error, errors[id]));
@@ -114,11 +114,11 @@ impl Propagation<'_> {
         Ok((moves, inflate(error)))
     }
 
-    /// `error` is the rounding error that the node's inputs carry.
+    /// `error` is the rounding error that the node's first input carries.
     fn apply(&mut self, id: NodeId, mut inputs: Vec<NodeForms>, error: f64) -> Result<NodeForms, Halt> {
         let (node, arithmetic) = (&self.pass.trace.graph().nodes()[id], self.pass.arithmetic);
         let (mut input, name) = (inputs.remove(0), format!("{} {}", self.pass.role, node.name));
-        if matches!(node.op, Op::Activation(_) | Op::MaxPool(_) | Op::Quantize(_) | Op::IntConv(_)) {
+        if matches!(node.op, Op::Activation(_) | Op::MaxPool(_) | Op::Multiply | Op::Quantize(_) | Op::IntConv(_)) {
             self.skeleton.layers.push(name.as_str().into());
         }
         if !matches!(node.op, Op::Conv(_) | Op::Activation(Activation::RELU)) {
@@ -131,13 +131,16 @@ impl Propagation<'_> {
                 Ok((input.forms, error).into())
             }
             Op::Add => Ok(arithmetic.add(&self.site(id), &input.forms, &inputs[0].forms).into()),
+            Op::Multiply => self.multiply(id, [&input.forms, &inputs[0].forms]),
+            Op::Concat => Ok((layer::concat(self.site(id).shapes(), [&input.forms, &inputs[0].forms]), 0.0).into()),
             &Op::AvgPool { window, count_padding } => {
                 // A term meets a rounded reciprocal, a product, and an addition for each cell.
                 let error = gamma(window.taps() + 3) * self.site(id).lipschitz().constant * self.reach(&input.forms);
                 Ok((layer::average(window, count_padding, self.site(id).shapes(), &input.forms), error).into())
             }
             Op::Gather { sources, .. } => {
-                Ok((layer::gather(sources, self.site(id).shapes(), &input.forms, self.budget())?, 0.0).into())
+                let readers = self.pass.trace.graph().readers(node, node.inputs[0], &layer::reached(&input.forms));
+                Ok((layer::gather(sources, self.site(id).shapes(), readers, &input.forms, self.budget())?, 0.0).into())
             }
             &Op::Activation(activation) => self.activate(id, node.inputs[0], activation, input.forms),
             &Op::MaxPool(window) => self.max_pool(id, window, input),

@@ -22,6 +22,14 @@ pub struct PixelForms {
     los: Vec<f64>,
 }
 
+/// Neighbouring channels that are copied from one pixel's forms to another's.
+pub struct Run<'a> {
+    pub forms: &'a PixelForms,
+    pub from: usize,
+    pub to: usize,
+    pub len: usize,
+}
+
 /// For each channel of a pixel: the ends of its form's range, and its *reach*, which is the sum of its terms' magnitudes.
 pub struct Spread {
     low: Vec<f64>,
@@ -124,16 +132,23 @@ impl PixelForms {
         }
     }
 
-    /// Each of `origins` is a channel, the forms that it copies from, and its channel there. The others are zero.
-    pub fn gathered(symbols: Vec<u32>, channels: usize, origins: &[(usize, &Self, usize)]) -> Self {
-        let mut out = Self::zeros_like(symbols, channels, origins.iter().map(|origin| origin.1));
-        for &(channel, forms, source) in origins {
-            let width = forms.channels();
+    /// The symbols that these runs bring.
+    pub fn symbols_of(runs: &[Run]) -> Vec<u32> {
+        union(runs.chunk_by(|a, b| std::ptr::eq(a.forms, b.forms)).map(|runs| &runs[0].forms.symbols[..]))
+    }
+
+    /// The channels that no run fills are zero.
+    pub fn gathered(channels: usize, runs: &[Run]) -> Self {
+        let mut out = Self::zeros_like(Self::symbols_of(runs), channels, runs.iter().map(|run| run.forms));
+        for runs in runs.chunk_by(|a, b| std::ptr::eq(a.forms, b.forms)) {
+            let (forms, width) = (runs[0].forms, runs[0].forms.channels());
             for (row, place) in places(&forms.symbols, &out.symbols).enumerate() {
-                let (from, to) = (row * width + source, place as usize * channels + channel);
-                out.coefficients[to] = forms.coefficients[from];
-                if forms.has_low_words() {
-                    out.los[to] = forms.los[from];
+                for &Run { from, to, len, .. } in runs {
+                    let (from, to) = (row * width + from, place as usize * channels + to);
+                    out.coefficients[to..][..len].copy_from_slice(&forms.coefficients[from..][..len]);
+                    if forms.has_low_words() {
+                        out.los[to..][..len].copy_from_slice(&forms.los[from..][..len]);
+                    }
                 }
             }
         }

@@ -35,10 +35,16 @@ impl<'a> Radii<'a> {
             }
             Op::Scale(scale) => times(errors(0), &scale.factor),
             Op::Activation(_) | Op::Dequantize(_) => times(errors(0), &[self.graph.lipschitz(node).constant]),
-            Op::MaxPool(_) | Op::AvgPool { .. } | Op::Add | Op::Gather { .. } => {
+            Op::MaxPool(_) | Op::AvgPool { .. } | Op::Add | Op::Concat | Op::Gather { .. } => {
                 interval::apply(node, shape, [&errors(0), &errors(node.inputs.len() - 1)])
             }
-            Op::Input | Op::Softmax | Op::Quantize(_) | Op::IntConv(_) | Op::IntPool(_) | Op::Table(_) => {
+            Op::Input
+            | Op::Multiply
+            | Op::Softmax
+            | Op::Quantize(_)
+            | Op::IntConv(_)
+            | Op::IntPool(_)
+            | Op::Table(_) => {
                 vec![Interval::ALL; node.shape.len()]
             }
         };

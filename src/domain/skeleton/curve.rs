@@ -9,10 +9,10 @@ use crate::{
 /// bound rounds once more.
 const RELU_RESIDUAL_ROUNDINGS: usize = 4;
 
-/// The roundings in a smooth residual, each of at most `1 + |residual| + slope · |z|`. A value takes
-/// 20, counting the library's error, and the line 2. The slope at a computed turning point is off by
-/// 16 at most, over a distance of up to `2|z|`, which makes 32.
-const SMOOTH_RESIDUAL_ROUNDINGS: usize = 64;
+/// The roundings in a smooth residual, each of at most `1 + |residual| + |z| + |slope · z|`. A value takes
+/// 25, counting the library's error, and the line 2. The slope at a computed turning point is off by
+/// 48 at most, over a distance of up to `2|z|`, which makes 96.
+const SMOOTH_RESIDUAL_ROUNDINGS: usize = 128;
 
 /// On a narrower range, the slope of a chord is mostly rounding error.
 const NARROWEST_CHORD: f64 = 1e-6;
@@ -26,6 +26,8 @@ pub enum Curve {
     Softplus,
     /// `eᶻ` up to zero and its tangent beyond, so that it cannot overflow.
     CappedExp,
+    /// `z²`. A product is a difference of two squares.
+    Square,
     /// The code of some value within `argument_error` of the argument.
     Round {
         quantizer: Quantizer,
@@ -41,6 +43,7 @@ impl Curve {
             Self::Softplus => z.max(0.0) + (-z.abs()).exp().ln_1p(),
             Self::CappedExp if z > 0.0 => 1.0 + z,
             Self::CappedExp => z.exp(),
+            Self::Square => z * z,
             Self::Round { quantizer, .. } => quantizer.code(z as f32).into(),
         }
     }
@@ -51,6 +54,7 @@ impl Curve {
             Self::Smooth(activation) => activation.derivative(z),
             Self::Softplus => Activation::Sigmoid.apply(z),
             Self::CappedExp => z.min(0.0).exp(),
+            Self::Square => 2.0 * z,
             Self::Round { quantizer, .. } => f64::from(quantizer.scale).recip(),
         }
     }
@@ -60,6 +64,7 @@ impl Curve {
         match self {
             Self::Relu | Self::Softplus | Self::CappedExp => Interval::new(0.0, 1.0),
             Self::Smooth(activation) => activation.slopes(),
+            Self::Square => Interval::ALL,
             Self::Round { .. } => Interval::at_least(0.0),
         }
     }
@@ -68,7 +73,7 @@ impl Curve {
     pub fn is_piecewise(self) -> bool {
         match self {
             Self::Relu | Self::Round { .. } => true,
-            Self::Smooth(_) | Self::Softplus | Self::CappedExp => false,
+            Self::Smooth(_) | Self::Softplus | Self::CappedExp | Self::Square => false,
         }
     }
 
@@ -81,7 +86,12 @@ impl Curve {
                 let z = z.widen(argument_error);
                 (self.value(z.low) == self.value(z.high)).then(|| (0.0, self.value(z.low)))
             }
-            Self::Smooth(_) | Self::Softplus | Self::CappedExp => None,
+            Self::Smooth(activation) => match (activation.flat_below(), activation.identity_above()) {
+                (Some(floor), _) if z.high <= floor => Some((0.0, activation.apply(floor))),
+                (_, knee) => knee.is_some_and(|knee| z.low >= knee).then_some((1.0, 0.0)),
+            },
+            Self::Square => (z == Interval::point(0.0)).then_some((0.0, 0.0)),
+            Self::Softplus | Self::CappedExp => None,
         }
     }
 
@@ -95,7 +105,7 @@ impl Curve {
             }
             // Going through `1 - x` makes `1 - slope` exact, as the linear programs assume.
             Self::Relu => 1.0 - (1.0 - chord.clamp(0.0, 1.0)),
-            Self::Smooth(_) | Self::Softplus | Self::CappedExp => {
+            Self::Smooth(_) | Self::Softplus | Self::CappedExp | Self::Square => {
                 if z.width() < NARROWEST_CHORD {
                     self.derivative(z.middle())
                 } else {
@@ -120,12 +130,13 @@ impl Curve {
                 return rounding_residual(quantizer, slope, z.widen(argument_error))
                     .widen(2.0 * slope * argument_error);
             }
-            Self::Smooth(activation) => activation.turning_points(slope),
-            Self::Softplus => [(slope / (1.0 - slope)).ln(); 2],
-            Self::CappedExp => [slope.ln(); 2],
+            Self::Smooth(activation) => activation.turning_points(slope, z),
+            Self::Softplus => [(slope / (1.0 - slope)).ln(); 3],
+            Self::CappedExp => [slope.ln(); 3],
+            Self::Square => [0.5 * slope; 3],
         };
         let range = turns.into_iter().fold(at(z.low).hull(at(z.high)), |range, turn| range.hull(at(z.nearest(turn))));
-        range.widen(gamma(SMOOTH_RESIDUAL_ROUNDINGS) * (1.0 + range.magnitude() + slope.abs() * z.magnitude()))
+        range.widen(gamma(SMOOTH_RESIDUAL_ROUNDINGS) * (1.0 + range.magnitude() + (1.0 + slope.abs()) * z.magnitude()))
     }
 }
 
@@ -158,6 +169,11 @@ mod tests {
             Curve::Relu,
             Curve::Smooth(Activation::Sigmoid),
             Curve::Smooth(Activation::Tanh),
+            Curve::Smooth(Activation::HardSwish),
+            Curve::Smooth(Activation::Silu),
+            Curve::Smooth(Activation::Gelu),
+            Curve::Smooth(Activation::GeluTanh),
+            Curve::Square,
             Curve::Softplus,
             Curve::CappedExp,
             round,

@@ -134,16 +134,36 @@ impl Maker {
             Activation::Clip { low: 0.0, high: 0.6 },
             Activation::Clip { low: -0.3, high: 0.4 },
             Activation::Clip { low: f64::NEG_INFINITY, high: 0.2 },
+            Activation::HardSigmoid,
         ];
-        let smooth = [Activation::Tanh, Activation::Sigmoid, Activation::RELU];
+        let smooth = [
+            Activation::Tanh,
+            Activation::Sigmoid,
+            Activation::RELU,
+            Activation::HardSwish,
+            Activation::Silu,
+            Activation::Gelu,
+            Activation::GeluTanh,
+        ];
         let activation =
             *if family == Family::Smooth { &smooth[..] } else { &piecewise }.choose(&mut self.random).unwrap();
+        if matches!(activation, Activation::HardSigmoid | Activation::HardSwish) {
+            // Their knees lie at ±3.
+            let channels = self.shape().channels;
+            self.push(Op::Scale(Scale::exact(vec![4.0; channels], vec![0.0; channels])));
+        }
         self.push(Op::Activation(activation))
+    }
+
+    /// Joins the last node to an earlier one, which is the first input.
+    pub fn join(&mut self, op: Op, first: NodeId) -> &mut Self {
+        self.last = self.builder.push("join", op, &[first, self.last]).unwrap();
+        self
     }
 
     fn real_layer(&mut self, family: Family) {
         let (shape, source) = (self.shape(), self.last);
-        match self.random.random_range(0..8) {
+        match self.random.random_range(0..if family == Family::Smooth { 12 } else { 9 }) {
             0 => {
                 _ = self.conv(Window::sliding([3, 3]).padded([1, 1]), shape.channels, shape.channels).activation(family)
             }
@@ -167,6 +187,12 @@ impl Maker {
                 let source = |_| self.random.random_bool(0.9).then(|| self.random.random_range(0..shape.len() as u32));
                 let sources = (0..shape.len()).map(source).collect();
                 self.push(Op::Gather { sources, shape });
+            }
+            8 => _ = self.conv(Window::sliding([1, 1]), 1, 1).activation(family).join(Op::Concat, source),
+            9 => _ = self.conv(Window::sliding([1, 1]), 1, shape.channels).join(Op::Multiply, source),
+            10 | 11 => {
+                self.push(Op::AvgPool { window: Window::covering(shape), count_padding: false });
+                self.dense(shape.channels).activation(family).join(Op::Multiply, source);
             }
             _ => {
                 let window = self.window(false);
@@ -209,7 +235,7 @@ impl Maker {
         let window = self.window(false);
         codes = self.integer_conv(window, 3, codes);
         let (window, source) = (self.window(true), self.last);
-        match self.random.random_range(0..6) {
+        match self.random.random_range(0..8) {
             0 => {
                 let rule = *[PoolRule::RoundThenShift, PoolRule::FloatSum].choose(&mut self.random).unwrap();
                 self.push(Op::IntPool(IntPool { window, count_padding: false, rule, input: codes, output: codes }));
@@ -220,6 +246,11 @@ impl Maker {
                 self.last = self.builder.push("sum", sum, &[self.last, source]).unwrap();
             }
             2 | 3 => _ = self.push(Op::MaxPool(window)),
+            6 => _ = self.push(Op::Activation(Activation::Clip { low: 110.0, high: 140.0 })).join(Op::Concat, source),
+            7 => {
+                self.push(Op::MaxPool(Window::covering(self.shape())));
+                self.join(Op::Table(CodeTable::binary(0, codes, |a, b| a * b / 255)), source);
+            }
             _ => codes = self.integer_conv(Window::sliding([3, 3]).padded([1, 1]), 3, codes),
         }
         codes = self.integer_conv(Window::covering(self.shape()), CLASSES, codes);
