@@ -360,6 +360,29 @@ impl Causes for Span<'_> {
         (layer, Error::of_rounding(length(&errors)))
     }
 
+    /// Each factor's kinks are taken times the other's middle value. What that leaves out is the
+    /// product of the chords, less its own, and each factor's kinks times the other's movement.
+    fn multiply(&mut self, id: NodeId, inputs: [&[Deviations]; 2]) -> (LayerDeviations, Error) {
+        let (node, mut squares) = (&self.graph.nodes()[id], [0.0; 2]);
+        let mut product = |pixel: usize| {
+            let pixels = [pixel, pixel % inputs[1].len()];
+            let ends = [0, 1].map(|side| self.ends(node.inputs[side], pixels[side]));
+            let reaches = [0, 1].map(|side| self.kinks.reaches(&inputs[side][pixels[side]], node.shape.channels));
+            for channel in 0..node.shape.channels {
+                let [a, b] =
+                    ends.map(|[start, end]| Interval::point(start[channel]).hull(Interval::point(end[channel])));
+                let [a_reach, b_reach] = reaches.each_ref().map(|reaches| reaches[channel]);
+                squares[0] += ((0.5 * a.width() + a_reach) * (0.5 * b.width() + b_reach)).powi(2);
+                // A middle, a product and the sum each round once.
+                squares[1] += (gamma(4) * (a.magnitude() * b_reach + b.magnitude() * a_reach)).powi(2);
+            }
+            let middle = |side: usize, channel: usize| f64::midpoint(ends[side][0][channel], ends[side][1][channel]);
+            Deviations::sum(&[0, 1].map(|side| inputs[side][pixels[side]].times(|channel| middle(1 - side, channel))))
+        };
+        let layer = (0..node.shape.pixels()).map(&mut product).collect();
+        (layer, Error { curvature: f64::sqrt(squares[0]), rounding: f64::sqrt(squares[1]) })
+    }
+
     fn check(&self) -> Result<(), Halt> {
         if self.kinks.count() > self.most_kinks { Err(Halt::Crowded) } else { Ok(()) }
     }

@@ -92,6 +92,16 @@ pub fn add(first: &[Deviations], second: &[Deviations]) -> LayerDeviations {
     first.iter().zip(second).map(|(a, b)| Deviations::sum(&[a.times(|_| 1.0), b.times(|_| 1.0)])).collect()
 }
 
+/// The first input has this many channels.
+pub fn concat(first: &[Deviations], channels: usize, second: &[Deviations]) -> LayerDeviations {
+    let joined = |(a, b): (&Deviations, &Deviations)| {
+        let mut after = b.times(|_| 1.0);
+        after.entries.iter_mut().for_each(|entry| entry.1 += channels as u32);
+        Deviations::sum(&[a.times(|_| 1.0), after])
+    };
+    first.iter().zip(second).map(joined).collect()
+}
+
 pub fn average(window: Window, count_padding: bool, [from, to]: [Shape; 2], input: &[Deviations]) -> LayerDeviations {
     let pixel = |pixel: usize| {
         let factor = (window.divisor(from, to, pixel, count_padding) as f64).recip();

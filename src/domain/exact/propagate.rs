@@ -7,7 +7,7 @@ use super::{
 use crate::{
     domain::{Budget, Halt},
     eval::Trace,
-    graph::{Activation, Graph, NodeId, Op, Window},
+    graph::{Activation, Graph, NodeId, Op, ProductSizes, Window},
     numeric::rounding::{UNIT, gamma, inflate, length},
 };
 
@@ -42,6 +42,8 @@ pub trait Causes {
 
     fn max_pool(&mut self, id: NodeId, window: Window, input: &[Deviations]) -> (LayerDeviations, Error);
 
+    fn multiply(&mut self, id: NodeId, inputs: [&[Deviations]; 2]) -> (LayerDeviations, Error);
+
     /// Gives up if there are too many of them.
     fn check(&self) -> Result<(), Halt>;
 }
@@ -50,7 +52,7 @@ pub trait Causes {
 pub fn can_follow(graph: &Graph) -> bool {
     graph.nodes().iter().all(|node| match node.op {
         Op::Input | Op::Conv(_) | Op::Scale(_) | Op::Add | Op::AvgPool { .. } | Op::Gather { .. } => true,
-        Op::Activation(_) | Op::MaxPool(_) => true,
+        Op::Activation(_) | Op::MaxPool(_) | Op::Concat | Op::Multiply => true,
         Op::Softmax | Op::Quantize(_) | Op::Dequantize(_) | Op::IntConv(_) | Op::IntPool(_) | Op::Table(_) => false,
     })
 }
@@ -90,6 +92,8 @@ pub fn propagate(
                 summed(linear::average(window, count_padding, shapes, input), window.taps(), UNIT)
             }
             Op::Gather { sources, .. } => (linear::gather(sources, shapes, input), Error::default()),
+            Op::Concat => (linear::concat(input, shapes[0].channels, &layers[node.inputs[1]]), Error::default()),
+            Op::Multiply => causes.multiply(id, [input, &layers[node.inputs[1]]]),
             &Op::Activation(activation) => {
                 let input = if last_readers[first] == id { std::mem::take(&mut layers[first]) } else { input.clone() };
                 causes.activate(id, activation, input)
@@ -105,17 +109,31 @@ pub fn propagate(
                 return Err(Halt::Unsupported);
             }
         };
-        let carried =
-            |part: fn(Error) -> f64| lipschitz.stretch(node.inputs.iter().map(|&input| part(errors[input])).sum());
+        let sizes = || {
+            let [first, second] = [0, 1].map(|side| magnitudes(causes, node.inputs[side], &layers[node.inputs[side]]));
+            ProductSizes::new(first, second)
+        };
+        let [rounding, total] = [|error: Error| error.rounding, Error::total]
+            .map(|part| graph.carry(node, |input| part(errors[input]), sizes));
+        let curvature =
+            if node.inputs.iter().any(|&input| errors[input].curvature > 0.0) { total - rounding } else { 0.0 };
         let base_error = causes.traces().iter().map(|trace| trace.local_error(id)).fold(0.0, f64::max);
         errors.push(Error {
-            rounding: inflate(carried(|error| error.rounding) + base_error + local.rounding),
-            curvature: inflate(carried(|error| error.curvature) + local.curvature),
+            rounding: inflate(rounding + base_error + local.rounding),
+            curvature: inflate(curvature + local.curvature),
         });
         node.inputs.iter().filter(|&&input| last_readers[input] == id).for_each(|&input| layers[input] = Vec::new());
         layers.push(layer);
     }
     Ok((layers.pop().and_then(|mut layer| layer.pop()).unwrap_or_default(), errors[graph.output()]))
+}
+
+/// Bounds the magnitude of each of a node's values.
+fn magnitudes(causes: &impl Causes, id: NodeId, layer: &[Deviations]) -> Vec<f64> {
+    let reaches: Vec<_> = layer.iter().map(|deviations| causes.reach(deviations)).collect();
+    let (traces, count) = (causes.traces(), causes.traces()[0].values(id).len());
+    let largest = |index: usize| traces.iter().map(|trace| trace.values(id)[index].abs()).fold(0.0, f64::max);
+    (0..count).map(|index| largest(index) + reaches[index / (count / layer.len())]).collect()
 }
 
 /// Leaves out the channels that stay below the point where the activation after them turns flat.

@@ -86,9 +86,9 @@ impl Causes for Scenarios<'_> {
             *deviations = std::mem::take(deviations).pruned();
             // The argument rounds once, then the function errs, and then taking off the base rounds.
             let result = length(&after) + self.reach(deviations);
-            squares += (gamma(2) * activation.slopes().magnitude() * argument
-                + (activation.relative_error() + gamma(2)) * result)
-                .powi(2);
+            let own = (activation.relative_error() + gamma(2)) * result
+                + activation.absolute_error() * (before.len() as f64).sqrt();
+            squares += (gamma(2) * activation.slopes().magnitude() * argument + own).powi(2);
         }
         (layer, Error::of_rounding(squares.sqrt()))
     }
@@ -115,6 +115,31 @@ impl Causes for Scenarios<'_> {
         };
         let layer = (0..node.shape.pixels()).map(&mut pooled).collect();
         (layer, Error::of_rounding(squares.sqrt()))
+    }
+
+    /// By `(a + x)(b + y) - ab = xb + ay + xy`.
+    fn multiply(&mut self, id: NodeId, inputs: [&[Deviations]; 2]) -> (LayerDeviations, Error) {
+        let (node, mut squares) = (&self.traces[0].graph().nodes()[id], 0.0);
+        let mut product = |pixel: usize| {
+            let pixels = [pixel, pixel % inputs[1].len()];
+            let ([x, y], [a, b]) = (
+                [0, 1].map(|side| &inputs[side][pixels[side]]),
+                [0, 1].map(|side| self.base(node.inputs[side], pixels[side])),
+            );
+            let (mut both, columns) =
+                (x.clone(), Vec::from_iter(x.channels.iter().map(|&channel| y.column_of(channel as usize))));
+            for (cause, row) in x.causes.iter().zip(both.rows_mut()) {
+                let other = y.causes.binary_search(cause).ok().and_then(|place| y.rows().nth(place));
+                row.iter_mut().zip(&columns).for_each(|(value, column)| {
+                    *value *= other.zip(*column).map_or(0.0, |(other, column)| other[column])
+                });
+            }
+            // A term meets a product and two additions.
+            squares += (gamma(4) * (self.reach(x) * (length(b) + self.reach(y)) + length(a) * self.reach(y))).powi(2);
+            Deviations::sum(&[x.times(|channel| b[channel]), y.times(|channel| a[channel]), both.times(|_| 1.0)])
+        };
+        let layer = (0..node.shape.pixels()).map(&mut product).collect();
+        (layer, Error::of_rounding(f64::sqrt(squares)))
     }
 
     fn check(&self) -> Result<(), Halt> {
