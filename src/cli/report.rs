@@ -80,7 +80,7 @@ impl Args {
             changes = Some(Changes::new(path.display().to_string(), &other.snapshot().await?, &snapshot));
             other.close().await?;
         }
-        let report = Report::new(plan, &snapshot);
+        let report = Report::new(plan, &snapshot)?;
         let path = report.write(reader, changes.as_ref(), self.witnesses).await?;
         let lines = changes.iter().flat_map(Changes::lines).chain(report.caveats());
         for line in lines.chain([report.conclusion(), format!("The report is {}", path.display())]) {

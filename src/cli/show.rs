@@ -17,6 +17,8 @@ use crate::{
     text,
 };
 
+const CLASSES_SHOWN: usize = 20;
+
 /// Of the jobs that fit the options, the worst is shown.
 #[derive(clap::Args)]
 pub struct Args {
@@ -44,7 +46,7 @@ impl Args {
             let (case, outcome) = (Case::new(plan, &snapshot, job), reader.outcome(job).await?);
             let record = case.record.with_context(|| format!("the job has not run yet: {}", case.title()))?;
             if self.json {
-                let object = json::Job::new(&snapshot.listing, job, record, outcome.as_ref());
+                let object = json::Job::new(&case, record, outcome.as_ref())?;
                 return Ok(writeln!(out, "{}", serde_json::to_string(&object)?)?);
             }
             print(out, &case, outcome.as_ref())
@@ -89,16 +91,21 @@ fn print(out: &mut dyn Write, case: &Case, outcome: Option<&Outcome>) -> Result<
         ("Original", case.plan.original.arithmetic.to_string()),
         ("Variant", case.variant().model.arithmetic.to_string()),
     ];
-    labelled(out, [setting, case.facts(outcome)].concat())?;
+    let image = case.image()?;
+    labelled(out, [setting, case.facts(outcome.map(|outcome| (outcome, &image)))].concat())?;
     let Some(outcome) = outcome else { return Ok(()) };
 
-    let classes = (0..outcome.original.len()).map(|class| case.class_row(outcome, class).into());
+    let classes = case.classes(outcome, CLASSES_SHOWN).into_iter().map(|class| case.class_row(outcome, class).into());
     let rows: Vec<_> = [Case::CLASS_HEADINGS.map(String::from).into()].into_iter().chain(classes).collect();
     writeln!(out)?;
     output::table(out, &rows, 1)?;
+    if outcome.original.len() > CLASSES_SHOWN {
+        let all = text::count(outcome.original.len());
+        writeln!(out, "  These are the likeliest of the {all} classes, and those that differ most. --json gives all.")?;
+    }
 
     rayon::join(|| case.plan.original.graph.prepare(), || case.variant().model.graph.prepare());
-    let explanation = case.explain(outcome)?;
+    let explanation = case.explain(outcome, &image)?;
     labelled(out, present::causes(case.plan, &explanation))?;
     let mut rows = vec![["Layer", "Largest difference", "Share of the original"].map(String::from).into()];
     let gaps = explanation.layers.iter();

@@ -4,17 +4,17 @@ use anyhow::Result;
 
 use super::{
     advice::{Advice, stop},
-    words::{channel_name, discrepancy, movement, proved_range, threshold, unchecked_bound, witnessed_range},
+    classes::classes_that_matter,
+    conditions, witness,
+    words::{discrepancy, factor_range, movement, proved_range, sampled, threshold, unchecked_bound, witnessed_range},
 };
 use crate::{
     analysis::{Agreement, LayerSets, Outcome, Verdict, Witness, explain::Explanation},
-    campaign::{Extent, Job, Patch, Plan, Variant},
+    campaign::{Image, Job, Patch, Plan, Variant},
+    numeric::Interval,
     store::{Record, Snapshot, Summary},
     text,
 };
-
-/// How many of a witness's values are spelt out.
-const VALUES_SHOWN: usize = 3;
 
 /// A job with what is known of it.
 #[derive(Clone, Copy)]
@@ -71,18 +71,49 @@ impl<'a> Case<'a> {
     }
 
     /// The image's number, with its class if it has a label.
-    pub fn image(&self) -> String {
+    pub fn image_name(&self) -> String {
         let image = self.job.image;
         self.plan.label_name(image).map_or(image.to_string(), |label| format!("{image} ({label})"))
     }
 
+    /// Reads the job's image.
+    pub fn image(&self) -> Result<Image<'a>> {
+        self.plan.image(self.job.image)
+    }
+
+    /// What the networks are given at a witness.
+    pub fn input_at(&self, image: &Image, witness: &Witness) -> Vec<f32> {
+        image.region(self.job.region).witness_input(&image.input, witness)
+    }
+
+    pub fn describe(&self, image: &Image, witness: &Witness) -> String {
+        witness::describe(self.plan, self.patch(), image, witness)
+    }
+
+    /// For a region of one factor, its name and its range.
+    pub fn factor(&self) -> Option<(String, Interval)> {
+        let [(factor, range)] = self.patch().factors() else { return None };
+        Some((factor.to_string(), *range))
+    }
+
+    /// The range of that factor on which the requirement is proved.
+    pub fn holds(&self) -> Option<Interval> {
+        conditions::holds(self.record?, self.verdict(), self.factor()?.1)
+    }
+
+    /// Up to `count` classes, those that matter.
+    pub fn classes(&self, outcome: &Outcome, count: usize) -> Vec<usize> {
+        classes_that_matter(outcome, self.plan.dataset.label(self.job.image), count)
+    }
+
     pub fn title(&self) -> String {
-        format!("{}, image {}, {}", self.variant().label, self.image(), self.patch().name)
+        format!("{}, image {}, {}", self.variant().label, self.image_name(), self.patch().name)
     }
 
     pub fn region(&self) -> String {
         let patch = self.patch();
-        format!("{} at row {}, column {}", movement(patch, self.plan.dataset.shape()), patch.at[0], patch.at[1])
+        let place = patch.is_box().then(|| format!(" at row {}, column {}", patch.at[0], patch.at[1]));
+        movement(patch, self.plan.dataset.shape()) + &place.unwrap_or_default()
     }
 
     /// Why the job does not pass, in a line. Empty if it does, or has not run.
@@ -102,25 +133,30 @@ impl<'a> Case<'a> {
         }
     }
 
-    /// Labelled lines, the most telling first. Without the outcome, some are left out.
-    pub fn facts(&self, outcome: Option<&Outcome>) -> Vec<(&'static str, String)> {
+    /// Labelled lines, the most telling first. Without the outcome and the image, some are left out.
+    pub fn facts(&self, detail: Option<(&Outcome, &Image)>) -> Vec<(&'static str, String)> {
         let mut facts = Vec::from_iter(self.error().map(|error| ("Error", error.into())));
         let (Some(record), Some(summary)) = (self.record, self.summary()) else { return facts };
         let limit = threshold(self.variant().require.max_discrepancy);
         facts.push(("Discrepancy", format!("{}, threshold {limit}", discrepancy(summary))));
-        facts.push(("Image alone", format!("a discrepancy of {}", text::at_least(summary.on_image))));
+        facts.push(("Image alone", text::at_least(summary.on_image)));
+        facts.extend(self.factor().map(|(factor, _)| match self.holds() {
+            Some(range) => ("Holds", format!("the requirement is proved for {factor} {}", factor_range(range))),
+            None => ("Holds", format!("the requirement is proved on no range of {factor} around the image")),
+        }));
+        facts.extend(detail.map(|(outcome, image)| ("Witness", self.describe(image, &outcome.witness))));
+        facts.extend(record.sampled.map(|draws| ("Sampled", sampled(draws))));
         facts.push(("Stopped", stop(summary, record.finished)));
         facts.extend(self.advice().map(|advice| (Self::ADVICE, advice.remedy.into())));
-        let Some(outcome) = outcome else { return facts };
-        facts.push(("Witness", self.describe(&outcome.witness)));
+        let Some((outcome, image)) = detail else { return facts };
         if outcome.original.len() > 1 {
-            facts.push(("Class", self.agreement(summary, &outcome.agreement)));
+            facts.push(("Class", self.agreement(summary, image, &outcome.agreement)));
         }
         facts.extend(outcome.unchecked_bound.map(|bound| ("Unchecked", unchecked_bound(bound))));
         facts
     }
 
-    fn agreement(&self, summary: &Summary, agreement: &Agreement) -> String {
+    fn agreement(&self, summary: &Summary, image: &Image, agreement: &Agreement) -> String {
         let name = |class| self.plan.class_name(class);
         match agreement {
             Agreement::Proved => match self.variant().require.margin {
@@ -136,30 +172,8 @@ impl<'a> Case<'a> {
             }
             Agreement::Refuted { witness, original, variant } => {
                 let (original, variant) = (name(*original), name(*variant));
-                format!("the original says {original} but the variant {variant}, on {}", self.describe(witness))
+                format!("the original says {original} but the variant {variant}, on {}", self.describe(image, witness))
             }
-        }
-    }
-
-    /// How a witness differs from the image: in 8-bit levels if its region has those.
-    fn describe(&self, witness: &Witness) -> String {
-        let (image, shape) = (self.plan.input(self.job.image), self.plan.dataset.shape());
-        let levels = self.plan.campaign.input.as_ref().filter(|_| matches!(self.patch().extent, Extent::Levels(_)));
-        let moved: Vec<_> = witness.indices.iter().zip(&witness.values).filter(|&(&at, &to)| image[at] != to).collect();
-        let change = |&(&index, &value): &(&usize, &f32)| {
-            let (channel, pixel) = (index / shape.pixels(), index % shape.pixels());
-            let [from, to] = [image[index], value].map(|value| match levels {
-                Some(input) => input.pixel(channel, value).to_string(),
-                None => text::number(value.into()),
-            });
-            let place = (shape.pixels() > 1).then(|| format!(" ({}, {})", pixel / shape.width, pixel % shape.width));
-            format!("{}{} {from} → {to}", channel_name(channel, shape), place.unwrap_or_default())
-        };
-        let shown = moved.iter().take(VALUES_SHOWN).map(change).collect::<Vec<_>>().join(", ");
-        match moved.len() {
-            0 => "the image itself".into(),
-            1..=VALUES_SHOWN => shown,
-            many => format!("{shown} and {} more", text::count(many - VALUES_SHOWN)),
         }
     }
 
@@ -175,15 +189,10 @@ impl<'a> Case<'a> {
     }
 
     /// Runs both models on the witness.
-    pub fn explain(&self, outcome: &Outcome) -> Result<Explanation> {
-        let (variant, input) = (self.variant(), outcome.witness.input(&self.plan.input(self.job.image)));
+    pub fn explain(&self, outcome: &Outcome, image: &Image) -> Result<Explanation> {
+        let (variant, input) = (self.variant(), self.input_at(image, &outcome.witness));
         Explanation::new(&self.plan.original.graph, &variant.model.graph, &input, variant.require.outputs)
     }
-}
-
-/// Up to `count` classes, in order: those whose differences reach furthest.
-pub fn widest_classes(outcome: &Outcome, count: usize) -> Vec<usize> {
-    heaviest(outcome.witnessed.iter().map(|range| range.magnitude()), count)
 }
 
 /// Up to `count` of the layers at which anything happened, in order: those that made most sets.

@@ -88,6 +88,18 @@ impl ImageStanding {
     }
 }
 
+/// The percentages of images for which [`thresholds_met`] gives a threshold.
+pub const PERCENTAGES: [usize; 3] = [100, 99, 95];
+
+/// The lowest thresholds that a variant is proved to meet, allowance included, on each of the
+/// [`PERCENTAGES`] of its images with all their results. None if there is no such image.
+pub fn thresholds_met(images: &[ImageStanding]) -> Option<[f64; 3]> {
+    let mut met: Vec<_> = images.iter().filter_map(|image| image.threshold_met).collect();
+    let count = met.len();
+    let threshold = |percent: usize| *met.select_nth_unstable_by((percent * count).div_ceil(100) - 1, f64::total_cmp).1;
+    (count > 0).then(|| PERCENTAGES.map(threshold))
+}
+
 /// Up to `count` of these jobs: failures, errors, undecided jobs, passes and last those not run,
 /// and of each kind the largest witnessed discrepancy first.
 pub fn worst_jobs(snapshot: &Snapshot, jobs: impl IntoIterator<Item = usize>, count: usize) -> Vec<usize> {
@@ -110,4 +122,20 @@ pub fn worst_jobs(snapshot: &Snapshot, jobs: impl IntoIterator<Item = usize>, co
     }
     places.sort_unstable();
     places.into_iter().map(|(_, _, job)| job).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_threshold_is_met_on_at_least_its_share_of_the_images() {
+        let thresholds = |count: u32| {
+            let image = |met| ImageStanding { verdict: None, witnessed: None, threshold_met: met };
+            let images = (1..=count).rev().map(|met| image(Some(met.into()))).chain([image(None)]);
+            thresholds_met(&images.collect::<Vec<_>>())
+        };
+        assert_eq!([0, 1, 24].map(thresholds), [None, Some([1.0; 3]), Some([24.0, 24.0, 23.0])]);
+        assert_eq!(thresholds(200), Some([200.0, 198.0, 190.0]));
+    }
 }

@@ -1,15 +1,13 @@
 //! Verdicts, bounds, requirements and regions in a few words each.
 
-use bytesize::ByteSize;
-
+use super::statistics::upper_confidence_bound;
 use crate::{
     analysis::{Outputs, Verdict},
     campaign::{Patch, Variant},
     graph::Shape,
-    import::Model,
     numeric::Interval,
     runner::Counts,
-    store::{Record, Summary},
+    store::{Draws, Record, Summary},
     text,
 };
 
@@ -46,7 +44,27 @@ pub fn discrepancy(summary: &Summary) -> String {
 pub fn findings(record: &Record) -> String {
     let Some(summary) = &record.summary else { return String::new() };
     let classes = if summary.same_class == Some(false) { ", classes can differ" } else { "" };
-    format!("{}, image alone {}{classes}", discrepancy(summary), text::at_least(summary.on_image))
+    let holds = record.holds.map(|range| format!(", holds {}", factor_range(range))).unwrap_or_default();
+    format!("{}, image alone {}{classes}{holds}", discrepancy(summary), text::at_least(summary.on_image))
+}
+
+pub fn sampled(Draws { all, broken }: Draws) -> String {
+    let bound = text::at_most(100.0 * upper_confidence_bound(broken, all));
+    format!(
+        "{} of {} random inputs break the requirement, so at most {bound}% of the region does, at 95% confidence \
+         (Clopper–Pearson). This is sampled, and no proof",
+        text::count(broken),
+        text::count(all)
+    )
+}
+
+/// A range of factors, rounded inward so that what holds on it stays true.
+pub fn factor_range(range: Interval) -> String {
+    let trimmed = |end: String| end.parse().map_or(end, text::short);
+    match [text::at_most(range.low), text::at_least(range.high)].map(trimmed) {
+        [low, high] if low.parse::<f64>().ok() <= high.parse().ok() => format!("from {low} to {high}"),
+        _ => format!("from {} to {}", range.low, range.high),
+    }
 }
 
 pub fn threshold(limit: Option<f64>) -> String {
@@ -64,10 +82,6 @@ pub fn proved_range(range: Interval) -> String {
 
 pub fn unchecked_bound(bound: f64) -> String {
     format!("the MILP solver's bound is {}, which is no proof", text::number(bound))
-}
-
-pub fn file_size(model: &Model) -> String {
-    ByteSize(model.file_bytes).display().si().to_string()
 }
 
 /// What a variant must meet, such as `logits within 1.5, on every image`.
@@ -94,6 +108,9 @@ pub fn channel_name(channel: usize, shape: Shape) -> String {
 
 /// What moves in a region and how far, such as `1×1, red, ±0.05`.
 pub fn movement(patch: &Patch, shape: Shape) -> String {
+    if !patch.is_box() {
+        return patch.extent.to_string();
+    }
     let channels = match patch.channels.len() {
         all if all == shape.channels => "all channels".into(),
         many @ 4.. => format!("{many} channels"),

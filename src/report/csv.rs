@@ -10,13 +10,13 @@ use crate::{
     analysis::{Stopped, Verdict},
     campaign::Plan,
     import::Model,
-    present::Case,
+    present::{Case, statistics::upper_confidence_bound},
     store::Snapshot,
 };
 
 const HEADER: &str = "variant,engine,image,label,region,verdict,witnessed,proved,max_discrepancy,same_class,\
     original_class,variant_class,stopped,sets,seconds,original_arithmetic,variant_arithmetic,problem,\
-    allowance,witness_error,on_image,margin,holds_low,holds_high,sampled_draws,sampled_broken";
+    allowance,witness_error,on_image,margin,holds_low,holds_high,sampled_draws,sampled_broken,sampled_bound";
 
 /// The fields are those of [`HEADER`], in its order.
 #[derive(Serialize)]
@@ -47,6 +47,7 @@ struct Row<'a> {
     holds_high: Option<f64>,
     sampled_draws: Option<u32>,
     sampled_broken: Option<u32>,
+    sampled_bound: Option<f64>,
 }
 
 /// Writes a row for each job that has a result, in the campaign's order.
@@ -57,7 +58,7 @@ pub fn write(plan: &Plan, snapshot: &Snapshot, out: &mut dyn Write) -> Result<()
     let cases = (0..snapshot.records.len()).map(|number| Case::new(plan, snapshot, number));
     for case in cases.filter(|case| case.record.is_some()) {
         let (variant, summary) = (case.variant(), case.summary());
-        let (holds, sampled) = case.record.map_or((None, None), |record| (record.holds, record.sampled));
+        let (holds, sampled) = (case.holds(), case.record.and_then(|record| record.sampled));
         let class = |class| spreadsheet(&plan.class_name(class));
         writer.serialize(Row {
             variant: spreadsheet(&variant.name),
@@ -86,6 +87,7 @@ pub fn write(plan: &Plan, snapshot: &Snapshot, out: &mut dyn Write) -> Result<()
             holds_high: holds.map(|range| range.high),
             sampled_draws: sampled.map(|draws| draws.all),
             sampled_broken: sampled.map(|draws| draws.broken),
+            sampled_bound: sampled.map(|draws| upper_confidence_bound(draws.broken, draws.all)),
         })?;
     }
     Ok(writer.flush()?)

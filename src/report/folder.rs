@@ -97,17 +97,26 @@ pub struct Folder {
 }
 
 impl Folder {
-    /// Has `write` make a file, and returns the link to it from the report.
-    pub fn save(&self, file: &str, write: impl FnOnce(&Path) -> Result<()>) -> Result<String> {
-        let path = self.path.join(file);
-        write(&path)
-            .with_context(|| format!("cannot write {}/{file}, so any earlier report stays as it was", self.name))?;
-        Ok(format!("{}/{file}", self.name))
+    pub fn path(&self, file: &str) -> PathBuf {
+        self.path.join(file)
+    }
+
+    /// How the report refers to a file.
+    pub fn link(&self, file: &str) -> String {
+        format!("{}/{file}", self.name)
+    }
+
+    /// Returns the link to the file.
+    pub fn save(&self, file: &str, contents: &[u8]) -> Result<String> {
+        let link = self.link(file);
+        fs::write(self.path(file), contents)
+            .with_context(|| format!("cannot write {link}, so any earlier report stays as it was"))?;
+        Ok(link)
     }
 
     /// Saves a figure, and returns the Markdown that shows it.
     pub fn figure(&self, stem: &str, description: &str, svg: &str) -> Result<String> {
-        let link = self.save(&format!("{stem}.svg"), |path| Ok(fs::write(path, svg)?))?;
+        let link = self.save(&format!("{stem}.svg"), svg.as_bytes())?;
         Ok(format!("![{description}]({link})\n\n"))
     }
 }

@@ -51,7 +51,7 @@ pub fn write(plan: &Plan, snapshot: &Snapshot, out: &mut dyn Write) -> Result<()
     };
     let mut suites: Vec<_> = plan.variants.iter().zip(&tallies).map(judge).collect();
     for case in (0..snapshot.records.len()).map(|number| Case::new(plan, snapshot, number)) {
-        let name = format!("image {}, {}", case.image(), case.patch().name);
+        let name = format!("image {}, {}", case.image_name(), case.patch().name);
         let seconds = case.summary().map_or(0.0, |summary| summary.seconds);
         let is_tolerated = tallies[case.job.variant].verdict() == Verdict::Pass;
         let test = Test::new(name, seconds, case.verdict(), is_tolerated, case.problem());

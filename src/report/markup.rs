@@ -44,8 +44,13 @@ pub fn slug(name: &str) -> String {
 
 /// A Markdown table and a blank line. A heading that ends in `>` aligns its column to the right.
 pub fn table<const N: usize>(headings: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
-    let rule = headings.map(|heading| if heading.ends_with('>') { "--:" } else { "---" }.to_owned());
-    let headings = headings.map(|heading| heading.trim_end_matches('>').to_owned());
+    table_of_any_width(&headings, rows.into_iter().map(Vec::from))
+}
+
+pub fn table_of_any_width(headings: &[impl AsRef<str>], rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    let headings = headings.iter().map(AsRef::as_ref);
+    let rule = headings.clone().map(|heading| if heading.ends_with('>') { "--:" } else { "---" }.to_owned()).collect();
+    let headings = headings.map(|heading| heading.trim_end_matches('>').to_owned()).collect();
     let lines = [headings, rule].into_iter().chain(rows).map(|cells| format!("| {} |\n", cells.join(" | ")));
     lines.chain(["\n".into()]).collect()
 }

@@ -10,7 +10,6 @@ pub mod markdown;
 mod markup;
 mod models;
 mod ranking;
-mod statistics;
 mod witnesses;
 
 pub use against::Changes;

@@ -1,10 +1,9 @@
 //! The variants in the order in which one would ship them.
 
-use super::statistics::median;
 use crate::{
     analysis::Verdict,
     campaign::{Accuracy, Plan},
-    present::{ImageStanding, Standing},
+    present::{CompressedSizes, ImageStanding, Standing, statistics::median},
     store::{Snapshot, Summary},
 };
 
@@ -18,6 +17,7 @@ pub struct Ranked {
     pub median: Option<f64>,
     pub images: Vec<ImageStanding>,
     pub accuracy: Accuracy,
+    pub compressed_bytes: u64,
 }
 
 impl Ranked {
@@ -27,7 +27,7 @@ impl Ranked {
 }
 
 /// Those that pass come first, smallest first. The others follow by how near they come to passing.
-pub fn rank(plan: &Plan, snapshot: &Snapshot) -> Vec<Ranked> {
+pub fn rank(plan: &Plan, snapshot: &Snapshot, compressed: &CompressedSizes) -> Vec<Ranked> {
     let listing = &snapshot.listing;
     let mut jobs = vec![Vec::new(); plan.variants.len()];
     measured(snapshot).for_each(|job| jobs[listing.jobs[job].variant].push(job));
@@ -35,17 +35,17 @@ pub fn rank(plan: &Plan, snapshot: &Snapshot) -> Vec<Ranked> {
         let witnessed = |job: &usize| summary(snapshot, *job).map_or(0.0, |summary| summary.witnessed);
         let median = (!jobs.is_empty()).then(|| median(&sorted(jobs.iter().map(witnessed))));
         let accuracy = accuracy(snapshot, jobs.iter().copied(), |summary| summary.variant_class);
-        Ranked { variant, standing, jobs, median, images, accuracy }
+        Ranked { variant, standing, jobs, median, images, accuracy, compressed_bytes: compressed.variants[variant] }
     };
     let standings = Standing::of_variants(snapshot).into_iter().zip(ImageStanding::of_variants(snapshot));
     let mut ranked: Vec<Ranked> = standings.zip(jobs).enumerate().map(entry).collect();
     ranked.sort_by_key(|entry| {
         let (images, bytes) = (entry.standing.tally.images, plan.variants[entry.variant].model.file_bytes);
         let order = match entry.verdict() {
-            Verdict::Pass => (0, bytes),
-            Verdict::Undecided => (1, (images.total() - images.pass) as u64),
-            Verdict::Error => (2, images.error as u64),
-            Verdict::Fail => (3, images.fail as u64),
+            Verdict::Pass => (0, bytes, entry.compressed_bytes),
+            Verdict::Undecided => (1, (images.total() - images.pass) as u64, 0),
+            Verdict::Error => (2, images.error as u64, 0),
+            Verdict::Fail => (3, images.fail as u64, 0),
         };
         (order, entry.standing.worst_witnessed.abs().to_bits())
     });

@@ -9,7 +9,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use rayon::ThreadPool;
 use tokio::sync::{Notify, mpsc, oneshot};
 
@@ -20,7 +20,7 @@ use super::{
     reopen, schedule,
 };
 use crate::{
-    analysis::{Checkpoint, Monitor, Obstacle, Outcome, Progress, Settings, Stopped, Subject},
+    analysis::{Checkpoint, Monitor, Obstacle, Outcome, Progress, Region, Settings, Stopped, Subject},
     campaign::{Job, Key, Plan},
     store::{Activity, Effort, Entry, Listing, Phase, Record},
 };
@@ -145,14 +145,16 @@ impl<'a> Worker<'a> {
         let plan = &*self.pass.plan;
         let mut next = self.take();
         while let Some(image) = next.as_ref().map(|task| task.job.image) {
-            let input = plan.input(image);
+            let pixels = plan.image(image);
             let mut subject = None;
             while let Some(task) = next.take_if(|task| task.job.image == image) {
                 let effort = reopen::effort(&plan.settings(task.job.variant));
                 let result = catching_panics(|| {
+                    let pixels = pixels.as_ref().map_err(|error| anyhow!("{error:#}"))?;
                     // Only a job that ends well puts the shared work back.
-                    let mut shared = subject.take().unwrap_or_else(|| Subject::new(&plan.original.graph, &input));
-                    let ended = self.run(&task, effort, &mut shared)?;
+                    let mut shared =
+                        subject.take().unwrap_or_else(|| Subject::new(&plan.original.graph, &pixels.input));
+                    let ended = self.run(&task, &pixels.region(task.job.region), effort, &mut shared)?;
                     subject = Some(shared);
                     Ok(ended)
                 });
@@ -180,12 +182,12 @@ impl<'a> Worker<'a> {
     }
 
     /// Gives nothing for a job that had better start over.
-    fn run<'s>(&self, task: &Task, effort: Effort, subject: &mut Subject<'s>) -> Result<Option<Entry>>
+    fn run<'s>(&self, task: &Task, region: &Region, effort: Effort, subject: &mut Subject<'s>) -> Result<Option<Entry>>
     where
         'a: 's,
     {
-        let (pass, Job { image, region, variant }) = (self.pass, task.job);
-        let (asked, region) = (pass.plan.settings(variant), pass.plan.region(image, region));
+        let (pass, variant) = (self.pass, task.job.variant);
+        let asked = pass.plan.settings(variant);
         let mut resume = task.earlier.and_then(|_| self.checkpoint(task.key));
         let spent = reopen::seconds_spent(task.earlier, &asked, resume.is_some());
         let remaining = asked.time.saturating_sub(Duration::from_secs_f64(spent));
@@ -199,7 +201,7 @@ impl<'a> Worker<'a> {
         let mut settings = Settings { time, memory: pass.memory_share, ..asked };
         let mut outcome = loop {
             let graph = &pass.plan.variants[variant].model.graph;
-            let outcome = subject.audit(graph, &region, &settings, resume.as_ref(), &watch)?;
+            let outcome = subject.audit(graph, region, &settings, resume.as_ref(), &watch)?;
             check(&outcome)?;
             // The analysis's own clock runs on through a pause, so the job is owed that time.
             let was_paused = mem::replace(&mut paused, watch.clock.paused()) < paused;

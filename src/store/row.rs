@@ -3,7 +3,11 @@
 use anyhow::{Context, Result, bail, ensure};
 use flate2::Crc;
 use serde::{Deserialize, Serialize, de::value::StrDeserializer};
-use sqlx::{Row as _, Sqlite, query::Query, sqlite::SqliteArguments, sqlite::SqliteRow};
+use sqlx::{
+    Row as _, Sqlite,
+    query::Query,
+    sqlite::{SqliteArguments, SqliteRow},
+};
 
 use super::{
     checksum::Checksummed,

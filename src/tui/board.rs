@@ -1,8 +1,10 @@
 //! What the dashboard knows, folded from the runner's events.
 
+use super::detail::{JobDetail, Tables};
 use crate::{
     analysis::{Outcome, Verdict},
-    present::{Standing, worst_jobs},
+    campaign::Plan,
+    present::{CompressedSizes, Standing, worst_jobs},
     runner::{Counts, Event},
     store::{Activity, Live, Snapshot},
 };
@@ -30,6 +32,12 @@ pub struct Board {
     pub latest: Option<usize>,
     /// The one outcome that is held in full, with its job.
     pub outcome: Option<(usize, Option<Outcome>)>,
+    /// Of the job whose page is open, or was last.
+    pub detail: Option<JobDetail>,
+    /// Absent until the summary is opened, and again after each recount.
+    pub tables: Option<Tables>,
+    /// Measured when the summary is first opened, unless a model's file has gone.
+    pub compressed: Option<CompressedSizes>,
     /// These three lag behind the snapshot until [`Self::recount`].
     pub standings: Vec<Standing>,
     pub worst: Vec<usize>,
@@ -51,6 +59,7 @@ impl Board {
             Event::Recorded(records) => {
                 for (job, record) in records {
                     self.outcome.take_if(|(held, _)| *held == job);
+                    self.detail.take_if(|detail| detail.job == job);
                     (self.snapshot.records[job], self.latest) = (Some(record), Some(job));
                 }
                 self.needs_count = true;
@@ -73,6 +82,7 @@ impl Board {
         if !std::mem::take(&mut self.needs_count) {
             return false;
         }
+        self.tables = None;
         let snapshot = &self.snapshot;
         self.standings = Standing::of_variants(snapshot);
         self.verdicts = vec![Vec::new(); self.standings.len()];
@@ -82,6 +92,22 @@ impl Board {
         let recorded = (0..snapshot.records.len()).filter(|&job| snapshot.records[job].is_some());
         self.worst = worst_jobs(snapshot, recorded, WORST_KEPT);
         true
+    }
+
+    /// Brings [`Self::detail`] up to date for a job's page.
+    pub fn study(&mut self, plan: &Plan, job: usize) {
+        let outcome = self.outcome_of(job);
+        if self.detail.as_ref().is_none_or(|detail| (detail.job, detail.has_outcome) != (job, outcome.is_some())) {
+            self.detail = Some(JobDetail::new(plan, &self.snapshot, job, outcome));
+        }
+    }
+
+    /// Brings [`Self::tables`] up to date for the summary.
+    pub fn summarise(&mut self, plan: &Plan) {
+        if self.tables.is_none() && !self.standings.is_empty() {
+            self.tables = Some(Tables::new(plan, &self.snapshot));
+            self.compressed = self.compressed.take().or_else(|| CompressedSizes::of(plan).ok());
+        }
     }
 
     pub fn counts(&self) -> Counts {

@@ -4,6 +4,7 @@
 //! only reads the two.
 
 mod board;
+mod detail;
 mod draw;
 mod list;
 mod terminal;
@@ -100,6 +101,7 @@ pub async fn show(
         if let Some(live) = board.live.as_mut().filter(|_| !is_watcher) {
             live.paused = control.is_paused();
         }
+        view.prepare(&mut board, plan);
         let scene = Scene { plan, board: &board, view: &view, has_colour: terminal::has_colour() };
         session.draw(|frame| scene.draw(frame))?;
         next_frame = now + FRAME;

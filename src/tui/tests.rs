@@ -7,7 +7,7 @@ use ratatui::{Terminal, backend::TestBackend, buffer::Buffer, style::Color};
 
 use super::*;
 use crate::{
-    analysis::{Agreement, LayerSets, Progress, Stop, Stopped, Witness},
+    analysis::{Agreement, FactorCurve, LayerSets, Progress, Segment, Stop, Stopped, Witness},
     campaign::Campaign,
     numeric::Interval,
     store::{Activity, Effort, Entry, Listing, Live, Snapshot},
@@ -22,7 +22,7 @@ variant = [
   { name = "qat", file = 'DEMO/qat.pth', engine = "fbgemm-avx2" },
   { name = "a|b <script> =1+1\u001b[2J", file = 'DEMO/pruned.pth' },
 ]
-region = [{ name = "patch", at = [6, 20], size = [2, 2], levels = 2 }]
+region = [{ name = "patch", REGION }]
 require = { max_discrepancy = 1.0 }
 "#;
 
@@ -30,6 +30,7 @@ struct Bench {
     plan: Plan,
     board: Board,
     view: View,
+    outcome: fn(usize) -> Outcome,
 }
 
 fn layers() -> Vec<LayerSets> {
@@ -69,12 +70,32 @@ fn outcome(job: usize) -> Outcome {
     }
 }
 
+/// The discrepancy rises from dark to bright, and the class changes in the last part.
+fn outcome_along_a_factor(job: usize) -> Outcome {
+    let outcome = outcome(job);
+    let segment = |part: i32| {
+        let [low, high] = [part, part + 1].map(|end| f64::from(32 + end) / 40.0);
+        let witnessed = outcome.witnessed_discrepancy * f64::from(part + 1) / 16.0;
+        Segment { factors: Interval::new(low, high), witnessed, proved: 1.01 * witnessed, same_class: Some(part < 15) }
+    };
+    let curve = Some(FactorCurve { anchor: 1.0, segments: (0..16).map(segment).collect() });
+    Outcome { curve, witness: Witness { coordinates: vec![1.2], ..Witness::default() }, ..outcome }
+}
+
 impl Bench {
     /// Part-way through a run: 42 jobs have ended, and one of two workers is on the next.
     fn new() -> Self {
+        Self::with_region("at = [6, 20], size = [2, 2], levels = 2", outcome)
+    }
+
+    fn with_region(region: &str, outcome: fn(usize) -> Outcome) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("nightly.toml");
-        fs::write(&path, CAMPAIGN.replace("DEMO", concat!(env!("CARGO_MANIFEST_DIR"), "/configs/demo"))).unwrap();
+        fs::write(
+            &path,
+            CAMPAIGN.replace("REGION", region).replace("DEMO", concat!(env!("CARGO_MANIFEST_DIR"), "/configs/demo")),
+        )
+        .unwrap();
         let plan = Plan::load(Campaign::read(&path).unwrap()).unwrap();
         let (listing, mut board) = (Arc::new(Listing::of(&plan)), Board::default());
         board.absorb(Event::Started(Snapshot::blank(listing)));
@@ -102,7 +123,7 @@ impl Bench {
             })));
         }
         board.recount();
-        Self { plan, board, view: View::new(false) }
+        Self { plan, board, view: View::new(false), outcome }
     }
 
     /// A line break stands for Enter, and `\x1b` for Escape. Returns the last key's request.
@@ -113,7 +134,8 @@ impl Bench {
             key => KeyCode::Char(key),
         };
         let request = keys.chars().fold(None, |_, key| self.view.press(code(key).into(), &self.board));
-        self.board.outcome = self.view.job_in_detail(&self.board).map(|job| (job, Some(outcome(job))));
+        self.board.outcome = self.view.job_in_detail(&self.board).map(|job| (job, Some((self.outcome)(job))));
+        self.view.prepare(&mut self.board, &self.plan);
         request
     }
 
@@ -125,8 +147,15 @@ impl Bench {
     }
 }
 
-const SCREENS: [(&str, &str); 6] =
-    [("overview", ""), ("workers", "2"), ("jobs", "3"), ("filter", "/fail"), ("page", "/undecided\n\n"), ("help", "?")];
+const SCREENS: [(&str, &str); 7] = [
+    ("overview", ""),
+    ("workers", "2"),
+    ("jobs", "3"),
+    ("filter", "/fail"),
+    ("page", "/undecided\n\n"),
+    ("help", "?"),
+    ("summary", "4"),
+];
 
 #[test]
 fn each_screen_reads_without_colour_at_80_by_24() {
@@ -157,6 +186,18 @@ fn each_screen_draws_at_any_size_and_before_the_first_event() {
         }
         bench.board = Board::default();
     }
+}
+
+#[test]
+fn a_factor_has_its_curve_its_witness_and_its_widening() {
+    let mut bench = Bench::with_region("brightness = [0.8, 1.2]", outcome_along_a_factor);
+    for (name, keys) in [("curve", "\n"), ("widening", "4")] {
+        bench.press(keys);
+        [(60, 16), (250, 70)].into_iter().for_each(|(width, height)| drop(bench.draw(width, height, true)));
+        insta::assert_snapshot!(name, bench.draw(80, 24, false));
+    }
+    bench.press("1\nv");
+    assert!(["╭ Image 6", "Proved original"].iter().all(|title| bench.draw(80, 24, false).to_string().contains(title)));
 }
 
 #[test]

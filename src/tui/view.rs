@@ -5,6 +5,7 @@ use std::cell::Cell;
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
 use super::{board::Board, list::JobList};
+use crate::campaign::Plan;
 
 /// The rows that Page Up and Page Down move by.
 const PAGE: isize = 15;
@@ -15,10 +16,21 @@ pub enum Tab {
     Overview,
     Workers,
     Jobs,
+    Summary,
 }
 
 impl Tab {
-    pub const ALL: [Self; 3] = [Self::Overview, Self::Workers, Self::Jobs];
+    pub const ALL: [Self; 4] = [Self::Overview, Self::Workers, Self::Jobs, Self::Summary];
+}
+
+/// What a job's page shows, where its region changes the whole image.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Side {
+    /// With the curve along the factor, if there is one.
+    #[default]
+    Witness,
+    /// With the classes.
+    Image,
 }
 
 /// What a key asks of the run.
@@ -59,6 +71,7 @@ pub struct View {
     pub tab: Tab,
     /// The job whose page covers the tab.
     pub page: Option<usize>,
+    pub side: Side,
     pub shows_help: bool,
     /// Whether keys go into the filter.
     pub is_typing: bool,
@@ -70,6 +83,8 @@ pub struct View {
     pub list_scroll: Scroll,
     pub variant_scroll: Scroll,
     pub page_scroll: Scroll,
+    pub summary_scroll: Scroll,
+    pub region_scroll: Scroll,
 }
 
 impl View {
@@ -87,6 +102,15 @@ impl View {
     /// The job whose whole outcome the screen needs.
     pub fn job_in_detail(&self, board: &Board) -> Option<usize> {
         self.page.or(board.latest.filter(|_| self.tab == Tab::Workers))
+    }
+
+    /// Has the board work out what only the open screen needs.
+    pub fn prepare(&self, board: &mut Board, plan: &Plan) {
+        match (self.page, self.tab) {
+            (Some(job), _) => board.study(plan, job),
+            (None, Tab::Summary) => board.summarise(plan),
+            (None, _) => {}
+        }
     }
 
     pub fn press(&mut self, key: KeyEvent, board: &Board) -> Option<Request> {
@@ -110,12 +134,13 @@ impl View {
             KeyCode::Char('p' | ' ') => return Some(Request::TogglePause),
             KeyCode::Char('x') => return self.skip(board),
             KeyCode::Char('?') | KeyCode::F(1) => self.shows_help = true,
-            KeyCode::Char(digit @ '1'..='3') => self.open(Tab::ALL[digit as usize - '1' as usize], board),
+            KeyCode::Char(digit @ '1'..='4') => self.open(Tab::ALL[digit as usize - '1' as usize], board),
             KeyCode::Tab => self.open(turned(1), board),
             KeyCode::BackTab => self.open(turned(Tab::ALL.len() - 1), board),
             KeyCode::Char('/') => self.rearrange(board, |view| view.is_typing = true),
             KeyCode::Char('s') => self.rearrange(board, |view| view.jobs.order = view.jobs.order.next()),
             KeyCode::Char('r') => self.rearrange(board, |view| view.jobs.is_reversed ^= true),
+            KeyCode::Char('v') => self.side = if self.side == Side::Witness { Side::Image } else { Side::Witness },
             KeyCode::Enter => self.turn_to(self.selected(board)),
             KeyCode::Esc | KeyCode::Backspace if self.page.is_some() => self.page = None,
             KeyCode::Esc if self.tab == Tab::Jobs => self.rearrange(board, |view| view.jobs.filter.clear()),
@@ -141,6 +166,7 @@ impl View {
             Tab::Overview => board.worst.get(self.worst_cursor).copied(),
             Tab::Workers => Some(board.workers().get(self.worker_cursor)?.as_ref()?.job),
             Tab::Jobs => self.jobs.selected(),
+            Tab::Summary => None,
         }
     }
 
@@ -187,7 +213,7 @@ impl View {
 
     fn move_right(&mut self, step: isize, board: &Board) {
         if self.page.is_none() {
-            return self.variant_scroll.shift(step);
+            return if self.tab == Tab::Summary { &self.region_scroll } else { &self.variant_scroll }.shift(step);
         }
         self.move_cursor(step, board);
         self.turn_to(self.under_cursor(board));
@@ -198,6 +224,7 @@ impl View {
             Tab::Overview => (&mut self.worst_cursor, board.worst.len()),
             Tab::Workers => (&mut self.worker_cursor, board.workers().len()),
             Tab::Jobs => (&mut self.jobs.cursor, self.jobs.rows.len()),
+            Tab::Summary => return self.summary_scroll.shift(step),
         };
         *cursor = cursor.saturating_add_signed(step).min(rows.saturating_sub(1));
     }

@@ -179,6 +179,67 @@ fn exported_witnesses_replay() {
     assert!(audit.files("report-witnesses").is_empty());
 }
 
+/// The pruned model under brightness and a stuck pixel, with a threshold that image 0 meets only in part.
+fn lit() -> String {
+    let regions = "name = \"light\"\nbrightness = [0.7, 1.3]\n[[region]]\nname = \"sensor\"\nstuck = true\n[require]";
+    let (start, end) = (SMALL_CAMPAIGN.find("name = \"corner").unwrap(), SMALL_CAMPAIGN.find("\nmax_disc").unwrap());
+    let campaign = [&SMALL_CAMPAIGN[..start], regions, &SMALL_CAMPAIGN[end..]].concat();
+    campaign
+        .replace("name = \"qat\"\nfile = \"qat.pth\"\nengine = \"fbgemm-avx2\"\n\n[[variant]]", "")
+        .replace("0-1", "0")
+        .replace("= 1.0", "= 0.86")
+}
+
+#[test]
+fn a_factor_is_reported_with_its_witness_and_the_range_that_holds() {
+    let audit = Audit::run(&lit());
+    let job = audit.json("show --json --region light");
+    let factor = job["witness"]["factors"]["brightness"].as_f64().unwrap();
+    let [low, high]: [f64; 2] = serde_json::from_value(job["holds"].clone()).unwrap();
+    assert!(job["verdict"] == "fail" && low < 1.0 && 1.0 < high && !(low..=high).contains(&factor), "{low} {high}");
+
+    let plan = Plan::load(Campaign::read(&audit.0.path("audit.toml")).unwrap()).unwrap();
+    let image = plan.image(0).unwrap();
+    let (mut input, listed) = (image.input.clone(), |key: &str| job["witness"][key].as_array().unwrap().iter());
+    for (index, value) in listed("indices").zip(listed("values")) {
+        input[index.as_u64().unwrap() as usize] = value.as_f64().unwrap() as f32;
+    }
+    for (&value, &pixel) in input.iter().zip(image.bytes.as_ref().unwrap()) {
+        assert!((f64::from(value) - (2.0 * (factor * f64::from(pixel) / 255.0).min(1.0) - 1.0)).abs() < 1e-6);
+    }
+
+    let page = audit.markdown();
+    assert!(audit.floats("report-witnesses/1-pruned.inputs.npy").chunks(3072).any(|row| row == input));
+    for part in ["| light | ❌\u{a0}0%, ", "| 0.925–1.075 |", "| pruned | 100% | ", "The witness: brightness "] {
+        assert_contains(&page, part);
+    }
+    let files = audit.files("report-figures").join(" ");
+    for file in ["1-light.curve.svg", "1-light.witness.png", "2-sensor.witness.png", "widening-1-light.svg"] {
+        assert!(files.contains(file) && page.contains(file), "{file}");
+    }
+    assert!(audit.json("show --json --region sensor").get("holds").is_none());
+
+    for (limit, holds) in [("= 100", json!([0.7, 1.3])), ("= 0.01", Value::Null)] {
+        audit.0.write("audit.toml", lit().replace("= 0.86", limit));
+        assert_eq!(audit.json("show --json --region light").get("holds"), Some(&holds));
+    }
+}
+
+#[test]
+fn samples_are_labelled_and_shown_only_under_their_own_requirement() {
+    let campaign = SMALL_CAMPAIGN.replace("= 1.0", "= 20.0").replace("0.05", "2.0").replace("[1, 1]", "[4, 4]");
+    let campaign = campaign + "[search]\nmethod = \"interval\"";
+    let audit = Audit::run(&campaign);
+    let sampled = audit.json("show --json")["sampled"].clone();
+    let [draws, bound] = ["draws", "upper_bound"].map(|key| sampled[key].as_f64().unwrap());
+    assert!(sampled["broken"] == 0 && ((1.0 - bound).powf(draws) - 0.05).abs() < 1e-9, "{sampled}");
+    for output in [audit.markdown(), audit.print("show")] {
+        assert_contains(&output, "This is sampled, and no proof");
+    }
+    audit.0.write("audit.toml", campaign.replace("= 20.0", "= 19.0"));
+    assert!(audit.json("show --json").get("sampled").is_none() && !audit.print("show").contains("sampled"));
+}
+
 #[test]
 fn against_lists_what_got_better_and_worse() {
     let audit = Audit::run(SMALL_CAMPAIGN);
@@ -233,13 +294,66 @@ fn a_hostile_name_stays_plain_text_everywhere() {
     }
 }
 
+/// A dense layer `fc` of two inputs.
+fn write_linear(scratch: &Scratch, file: &str, weights: &[f32]) {
+    let tensor = json!({ "dtype": "F32", "shape": [weights.len() / 2, 2], "data_offsets": [0, 4 * weights.len()] });
+    let (header, data) = (json!({ "fc.weight": tensor }).to_string(), float_bytes(weights.iter().copied()));
+    scratch.write(file, [&(header.len() as u64).to_le_bytes(), header.as_bytes(), &data].concat());
+}
+
+#[test]
+fn of_a_thousand_classes_those_that_matter_are_shown() {
+    let scratch = Scratch::new();
+    let mut weights: Vec<f32> = (0..1000).flat_map(|class| [(class * 7 % 1000) as f32, 0.0]).collect();
+    write_linear(&scratch, "a.safetensors", &weights);
+    // The original's top class is 857. The variant differs a little in most classes, and much in 3.
+    weights.iter_mut().skip(1).step_by(2).take(800).for_each(|weight| *weight = 0.25);
+    weights[2 * 3] += 9.0;
+    write_linear(&scratch, "b.safetensors", &weights);
+    scratch.write("points.npy", npy("<f4", "(1, 2)", &float_bytes([1.0, 1.0])));
+    let campaign = r#"
+        images = { source = "points.npy" }
+        original = { file = "a.safetensors", layers = [{ linear = "fc" }] }
+        variant = [{ name = "b", file = "b.safetensors" }]
+        region = [{ name = "point", radius = 0 }]
+        require = { max_discrepancy = 1 }
+    "#;
+    let audit = Audit::run_in(scratch, campaign);
+    let page = audit.markdown();
+    let rows = page.lines().skip_while(|line| !line.starts_with("| Class |")).skip(2);
+    let classes: Vec<_> = rows.map_while(|row| row.split(' ').nth(1)).collect();
+    assert!(classes.len() == 20 && classes[..2] == ["857", "714"] && classes.contains(&"3"), "{classes:?}");
+    let shown = audit.print("show");
+    assert!(shown.lines().count() < 60 && shown.contains("\n  857 ") && shown.contains("\n  3 "), "{shown}");
+}
+
+#[test]
+fn each_threshold_met_passes_its_share_of_the_images() {
+    let campaign = SMALL_CAMPAIGN.replace("0-1", "0-23");
+    let audit = Audit::run(&campaign);
+    let met = audit.json("report --format json")["variants"][0]["thresholds_met"].clone();
+    for (percent, images) in [("100", 24), ("95", 23)] {
+        let threshold = met[percent].as_f64().unwrap();
+        for (limit, passing) in [(threshold, images), (threshold.next_down(), images - 1)] {
+            audit.0.write("audit.toml", campaign.replace("= 1.0", &format!("= {limit:?}")));
+            assert_eq!(audit.json("report --format json")["variants"][0]["images"]["pass"], passing);
+        }
+    }
+}
+
+#[test]
+fn a_pruned_model_is_smaller_only_when_compressed() {
+    let dense =
+        SMALL_CAMPAIGN.replace("\"qat.pth\"\nengine = \"fbgemm-avx2\"", "\"float.pth\"").replace("qat", "dense");
+    let audit = Audit::run(&dense.replace("= 1.0", "= 100.0"));
+    assert_contains(&audit.markdown(), "at 100% of the original's size. With all compressed, pruned is, at ");
+}
+
 #[test]
 fn a_one_output_model_gets_its_band() {
     let scratch = Scratch::new();
-    for (file, weights) in [("a.safetensors", [1.0, -2.0]), ("b.safetensors", [1.25, -2.0])] {
-        let header = json!({ "fc.weight": { "dtype": "F32", "shape": [1, 2], "data_offsets": [0, 8] } }).to_string();
-        scratch.write(file, [&(header.len() as u64).to_le_bytes(), header.as_bytes(), &float_bytes(weights)].concat());
-    }
+    write_linear(&scratch, "a.safetensors", &[1.0, -2.0]);
+    write_linear(&scratch, "b.safetensors", &[1.25, -2.0]);
     scratch.write("points.npy", npy("<f4", "(3, 2)", &float_bytes([0.0, 1.0, 2.0, 0.5, -1.0, 0.0])));
     let campaign = r#"
         images = { source = "points.npy" }

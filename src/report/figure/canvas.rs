@@ -26,9 +26,10 @@ pub const SKY: RGBColor = RGBColor(86, 180, 233);
 pub const GREEN: RGBColor = RGBColor(0, 158, 115);
 pub const AMBER: RGBColor = RGBColor(230, 159, 0);
 pub const VERMILION: RGBColor = RGBColor(213, 94, 0);
+pub const ROSE: RGBColor = RGBColor(204, 121, 167);
 pub const INK: RGBColor = RGBColor(31, 35, 40);
 pub const MUTED: RGBColor = RGBColor(101, 109, 118);
-const GRID: RGBColor = RGBColor(230, 233, 237);
+pub const GRID: RGBColor = RGBColor(230, 233, 237);
 
 pub type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
 pub type Chart<'a, 'b> = ChartContext<'a, SVGBackend<'b>, Cartesian2d<RangedCoordf64, RangedCoordf64>>;

@@ -6,8 +6,8 @@ use anyhow::Result;
 use plotters::{prelude::*, style::text_anchor::HPos};
 
 use super::canvas::{
-    AMBER, Axis, BLUE, GREEN, INK, MUTED, Mark, NAMES, SKY, VERMILION, card, chart, colour, dashes, font, from_zero,
-    middle, rows, shown, span,
+    AMBER, Area, Axis, BLUE, GREEN, INK, MUTED, Mark, NAMES, SKY, VERMILION, card, chart, colour, dashes, font,
+    from_zero, middle, rows, shown, span,
 };
 use crate::{analysis::Verdict, numeric::Interval, text};
 
@@ -15,6 +15,7 @@ use crate::{analysis::Verdict, numeric::Interval, text};
 pub struct Spread<'a> {
     pub name: &'a str,
     pub bytes: u64,
+    pub compressed_bytes: u64,
     pub verdict: Verdict,
     pub threshold: Option<f64>,
     pub median: f64,
@@ -46,35 +47,45 @@ pub fn trade_off(variants: &[Spread]) -> Result<String> {
     let legend =
         [&[(Mark::Dot(INK), "worst job"), (Mark::Ring(INK), "median")], &verdict_legend(variants)[..]].concat();
     card("Size against discrepancy", &legend, 300, |area| {
-        let largest = variants.iter().map(|variant| variant.bytes).max().unwrap_or(0) as f64;
-        let (unit, name) = if largest < 2e6 { (1e3, "file size (kB)") } else { (1e6, "file size (MB)") };
-        let (x, y) = (from_zero([1.25 * largest / unit]), discrepancy_range(variants));
-        let chart = chart(area, 60, Axis::new(name, x.clone()), Axis::new("witnessed discrepancy", y.clone()))?;
-        let plot = chart.plotting_area();
-        let is_shared = variants.iter().all(|variant| variant.threshold == variants[0].threshold);
-        let mut labels: Vec<(i32, i32)> = Vec::new();
-        for (place, variant) in variants.iter().enumerate() {
-            let (size, colour) = (variant.bytes as f64 / unit, colour(variant.verdict));
-            if let Some(limit) = variant.threshold.filter(|limit| y.contains(limit) && (place == 0 || !is_shared)) {
-                let ends = if is_shared { [x.start, x.end] } else { [size - 0.03 * x.end, size + 0.03 * x.end] };
-                plot.draw(&dashes(ends.map(|end| (shown(end, &x), limit))))?;
-            }
-            let [worst, typical] = [variant.worst(), variant.median].map(|value| (size, shown(value, &y)));
-            plot.draw(&PathElement::new([worst, typical], colour.stroke_width(2)))?;
-            plot.draw(&Circle::new(typical, 4, WHITE.filled()))?;
-            plot.draw(&Circle::new(typical, 4, colour.stroke_width(2)))?;
-            plot.draw(&Circle::new(worst, 6, colour.filled()))?;
-            // A label moves up until it is clear of those already placed.
-            let (left, top) = chart.backend_coord(&worst);
-            let is_free =
-                |lift: &i32| labels.iter().all(|&(x, y)| (x - left).abs() > 130 || (y - top + lift).abs() >= 14);
-            let lift = (0..).step_by(7).find(is_free).unwrap_or(0);
-            labels.push((left, top - lift));
-            let label = Text::new(text::clipped(variant.name, NAMES.1), (9, -10 - lift), font(&INK, HPos::Left));
-            plot.draw(&(EmptyElement::at(worst) + label))?;
-        }
-        Ok(())
+        let (left, right) = area.split_horizontally(area.dim_in_pixel().0 / 2);
+        size_panel(&left.margin(0, 0, 0, 12), "file size", variants, |variant| variant.bytes)?;
+        size_panel(&right, "compressed size", variants, |variant| variant.compressed_bytes)
     })
+}
+
+fn size_panel(area: &Area, name: &str, variants: &[Spread], bytes: fn(&Spread) -> u64) -> Result<()> {
+    let largest = variants.iter().map(|variant| variant.bytes).max().unwrap_or(0) as f64;
+    let (unit, symbol) = if largest < 2e6 { (1e3, "kB") } else { (1e6, "MB") };
+    let (x, y) = (from_zero([1.4 * largest / unit]), discrepancy_range(variants));
+    let chart = chart(
+        area,
+        60,
+        Axis::new(&format!("{name} ({symbol})"), x.clone()),
+        Axis::new("witnessed discrepancy", y.clone()),
+    )?;
+    let plot = chart.plotting_area();
+    let is_shared = variants.iter().all(|variant| variant.threshold == variants[0].threshold);
+    let mut labels: Vec<(i32, i32)> = Vec::new();
+    for (place, variant) in variants.iter().enumerate() {
+        let (size, colour) = (bytes(variant) as f64 / unit, colour(variant.verdict));
+        if let Some(limit) = variant.threshold.filter(|limit| y.contains(limit) && (place == 0 || !is_shared)) {
+            let ends = if is_shared { [x.start, x.end] } else { [size - 0.03 * x.end, size + 0.03 * x.end] };
+            plot.draw(&dashes(ends.map(|end| (shown(end, &x), limit))))?;
+        }
+        let [worst, typical] = [variant.worst(), variant.median].map(|value| (size, shown(value, &y)));
+        plot.draw(&PathElement::new([worst, typical], colour.stroke_width(2)))?;
+        plot.draw(&Circle::new(typical, 4, WHITE.filled()))?;
+        plot.draw(&Circle::new(typical, 4, colour.stroke_width(2)))?;
+        plot.draw(&Circle::new(worst, 6, colour.filled()))?;
+        // A label moves up until it is clear of those already placed.
+        let (left, top) = chart.backend_coord(&worst);
+        let is_free = |lift: &i32| labels.iter().all(|&(x, y)| (x - left).abs() > 130 || (y - top + lift).abs() >= 14);
+        let lift = (0..).step_by(7).find(is_free).unwrap_or(0);
+        labels.push((left, top - lift));
+        let label = Text::new(text::clipped(variant.name, NAMES.1), (9, -10 - lift), font(&INK, HPos::Left));
+        plot.draw(&(EmptyElement::at(worst) + label))?;
+    }
+    Ok(())
 }
 
 /// A histogram for each variant, all on one axis. Each bar is stacked by its images' verdicts.

@@ -1,5 +1,7 @@
 //! The report for people. However many jobs there are, each section has a bounded length.
 
+mod conditions;
+mod exhibit;
 mod open;
 mod outline;
 mod page;

@@ -4,8 +4,12 @@ use std::collections::BTreeMap;
 
 use super::outline::Report;
 use crate::{
-    present::{self, Case},
-    report::markup::{markdown, table},
+    analysis::Verdict,
+    present::{self, Case, statistics::upper_confidence_bound},
+    report::{
+        markup::{markdown, table},
+        ranking::Ranked,
+    },
     text,
 };
 
@@ -20,7 +24,40 @@ impl<'a> Report<'a> {
             [variant, count, cause, remedy, jobs]
         };
         let headings = ["Variant", "Jobs>", "What stopped them", "What to change", "Image and region"];
-        self.grouped("Undecided jobs", headings, |case| case.advice().as_ref().map(cells), row)
+        self.grouped("Undecided jobs", headings, |case| case.advice().as_ref().map(cells), row) + &self.sampled()
+    }
+
+    /// For each variant, the undecided job whose samples leave most of its region in doubt.
+    fn sampled(&self) -> String {
+        let row = |ranked: &Ranked| {
+            let undecided =
+                ranked.jobs.iter().map(|&job| self.case(job)).filter(|case| case.verdict() == Some(Verdict::Undecided));
+            let sampled: Vec<_> = undecided.filter_map(|case| Some((case, case.record?.sampled?))).collect();
+            let bounds =
+                sampled.iter().map(|&(case, draws)| (upper_confidence_bound(draws.broken, draws.all), case, draws));
+            let (bound, case, draws) = bounds.max_by(|a, b| a.0.total_cmp(&b.0))?;
+            Some([
+                markdown(&case.variant().label),
+                text::count(sampled.len()),
+                markdown(&format!("{} {}", case.image_name(), case.patch().name)),
+                format!("{} of {}", text::count(draws.broken), text::count(draws.all)),
+                format!("{}%", text::at_most(100.0 * bound)),
+            ])
+        };
+        let rows: Vec<_> = self.ranked.iter().filter_map(row).collect();
+        if rows.is_empty() {
+            return String::new();
+        }
+        table(
+            [
+                "Variant",
+                "Jobs sampled>",
+                "The worst",
+                "Inputs that break the requirement>",
+                "Share of its region, at most>",
+            ],
+            rows,
+        ) + "These figures are sampled, and no proof. The bound is Clopper and Pearson's, at 95% confidence.\n\n"
     }
 
     pub(super) fn errors(&self) -> String {
@@ -53,7 +90,8 @@ impl<'a> Report<'a> {
         groups.sort_by_key(|(_, cases)| std::cmp::Reverse(cases.len()));
         let is_cut = groups.len() > GROUPS_SHOWN || groups[0].1.len() > JOBS_SHOWN;
         let rows = groups.into_iter().take(GROUPS_SHOWN).map(|((_, reason), cases)| {
-            let names = cases.iter().take(JOBS_SHOWN).map(|case| format!("{} {}", case.image(), case.patch().name));
+            let names =
+                cases.iter().take(JOBS_SHOWN).map(|case| format!("{} {}", case.image_name(), case.patch().name));
             let names: Vec<_> = names.chain((cases.len() > JOBS_SHOWN).then(|| "…".into())).collect();
             row(([markdown(&cases[0].variant().label), text::count(cases.len()), markdown(&names.join(", "))], reason))
         });

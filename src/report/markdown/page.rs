@@ -5,7 +5,10 @@ use std::path::PathBuf;
 use anyhow::Result;
 use rayon::prelude::*;
 
-use super::{outline::Report, variant};
+use super::{
+    outline::{Report, VARIANTS_SHOWN},
+    variant,
+};
 use crate::{
     report::{
         against::Changes,
@@ -18,9 +21,6 @@ use crate::{
     store::Reader,
     text,
 };
-
-/// The most variants in a figure, and the most that get a section.
-const VARIANTS_SHOWN: usize = 12;
 
 impl Report<'_> {
     /// Writes into the campaign's output folder, with the witnesses of up to `witnesses` jobs for
@@ -38,8 +38,10 @@ impl Report<'_> {
 
         let mut page = self.summary();
         page += &against.map(|changes| changes.section(plan, self.snapshot)).unwrap_or_default();
-        page += &self.scope();
+        page += &self.conditions();
+        page += &self.widening(&figures)?;
         page += &self.comparison(&figures)?;
+        page += &self.scope();
         page += &self.undecided();
         page += &self.errors();
         page += &sections?.concat();
@@ -62,6 +64,7 @@ impl Report<'_> {
             Some(Spread {
                 name: &variant.label,
                 bytes: variant.model.file_bytes,
+                compressed_bytes: ranked.compressed_bytes,
                 verdict: ranked.verdict(),
                 threshold: variant.require.max_discrepancy,
                 median: ranked.median?,
@@ -74,7 +77,7 @@ impl Report<'_> {
         }
         let size = figures.figure("size", "Size against discrepancy", &figure::trade_off(&spreads)?)?;
         let images = figures.figure("images", "Discrepancy over the images", &figure::distribution(&spreads)?)?;
-        Ok(format!("## The variants compared\n\n{size}{images}"))
+        Ok(format!("## The variants compared\n\n{}{size}{images}", self.sizes()))
     }
 
     async fn witnesses(&self, reader: &mut Reader, exporter: Exporter<'_>) -> Result<String> {
@@ -97,7 +100,7 @@ impl Report<'_> {
         Ok(format!(
             "## Witnesses\n\nThe inputs behind each variant's worst failures (up to {}, which `--witnesses` sets), or \
              behind its worst job if none fails. The targets are the original's outputs on them. Regions in `levels` \
-             also give pictures.\n\n{}",
+             and stuck pixels also give exact pictures.\n\n{}",
             text::count(exporter.limit),
             table(["Variant", "Jobs that fail>", "Witnesses>", "Arrays", "Pictures"], rows)
         ))

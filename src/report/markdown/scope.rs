@@ -4,10 +4,10 @@ use bytesize::ByteSize;
 
 use super::outline::Report;
 use crate::{
-    analysis::{self},
+    analysis,
     campaign::Patch,
     import::Model,
-    present::{self},
+    present,
     report::{
         markup::{markdown, table},
         models::{as_named, models},
@@ -38,6 +38,7 @@ impl Report<'_> {
             let (patch, spec) = (&patches[0], &plan.campaign.regions[patches[0].spec]);
             let place = match spec.sweep {
                 Some(_) => text::counted(patches.len(), "position"),
+                None if !patch.is_box() => "the whole image".into(),
                 None => format!("row {}, column {}", patch.at[0], patch.at[1]),
             };
             [
@@ -53,8 +54,12 @@ impl Report<'_> {
         let source = plan.campaign.source.paths.iter().map(|path| markdown(&as_named(plan, path)));
         let source = source.collect::<Vec<_>>().join(", ");
         page += &format!("- **Images:** {} from {source}: {}.\n", text::count(plan.images.len()), runs(&plan.images));
+        let framing = plan.dataset.framing().to_toml();
+        if !framing.is_empty() {
+            page += &format!("- **Framing:** `{}`.\n", framing.trim().replace('\n', "`, `"));
+        }
         if let Some(input) = &plan.campaign.input {
-            page += &format!("- **Input:** `{}`.\n", input.to_toml().trim().replace('\n', "`, `"));
+            page += &format!("- **Input:** `{}`.\n", input.formula());
         }
         page += &format!(
             "- **Search:** method {}, tolerance {}, {} a job, {} of memory.\n",

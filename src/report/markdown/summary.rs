@@ -1,21 +1,18 @@
 //! The first screen: which variant to ship, and how all of them stand.
 
-use super::outline::{Report, badge};
+use super::outline::{NONE, Report, badge, sign};
 use crate::{
     analysis::Verdict,
     campaign::Accuracy,
     import::Model,
-    present::{self},
+    present::{self, PERCENTAGES, statistics::confidence_interval},
     report::{
         markup::{markdown, table},
         models::sparsity,
         ranking::{self, Ranked},
-        statistics::confidence_interval,
     },
     text,
 };
-
-const NONE: &str = "–";
 
 impl Report<'_> {
     /// The report's answer, in plain text.
@@ -25,11 +22,18 @@ impl Report<'_> {
         let (name, passing) =
             (&variant.label, self.ranked.iter().filter(|ranked| ranked.verdict() == Verdict::Pass).count());
         let share = format!("{} of {}", text::count(images.pass), text::counted(images.total(), "image"));
-        let size = format!("{:.0}%", 100.0 * variant.model.file_bytes as f64 / self.plan.original.file_bytes as f64);
+        let part = |bytes: u64, whole: u64| format!("{:.0}%", 100.0 * bytes as f64 / whole as f64);
+        let size = part(variant.model.file_bytes, self.plan.original.file_bytes);
+        let smallest = self.ranked.iter().take(passing).min_by_key(|ranked| ranked.compressed_bytes).unwrap_or(best);
+        let (packed, packed_size) =
+            (&self.variant(smallest).label, part(smallest.compressed_bytes, self.compressed.original));
         match (best.verdict(), passing) {
-            (Verdict::Pass, 1) => format!("Only {name} passes, at {size} of the original's size."),
+            (Verdict::Pass, 1) => {
+                format!("Only {name} passes, at {size} of the original's size, and {packed_size} with both compressed.")
+            }
             (Verdict::Pass, _) => format!(
-                "Of the {passing} variants that pass, {name} is the smallest, at {size} of the original's size."
+                "Of the {passing} variants that pass, {name} is the smallest, at {size} of the original's size. With all \
+                 compressed, {packed} is, at {packed_size}."
             ),
             (Verdict::Fail, _) => format!("No variant passes. The nearest is {name}, which passes on {share}."),
             _ => format!("No variant is proved to pass yet. The nearest is {name}, which has passed on {share}."),
@@ -64,7 +68,7 @@ impl Report<'_> {
                  bound plus the *allowance*, which is measured, for the runtime's own rounding. *Class changes* counts \
                  the jobs with an input that the two models classify differently; *found* means that there may be more, \
                  which `same_class` would settle.\n\n";
-        page + &self.shares() + &self.sizes()
+        page + &self.shares() + &self.thresholds()
     }
 
     fn ranking(&self) -> String {
@@ -107,22 +111,44 @@ impl Report<'_> {
         table(headings, self.ranked.iter().map(row))
     }
 
-    fn sizes(&self) -> String {
-        let row = |name: String, model: &Model, accuracy: Accuracy| {
+    pub(super) fn sizes(&self) -> String {
+        let row = |name: String, model: &Model, compressed: u64, places: [String; 2], accuracy: Accuracy| {
             let has_accuracy = accuracy.total > 0 && model.graph.output_count() > 1;
-            [
-                name,
-                present::file_size(model).replace(' ', "\u{a0}"),
-                text::percent(sparsity(model)),
-                if has_accuracy { text::percent(accuracy.share()) } else { NONE.into() },
-            ]
+            let [size, compressed] =
+                [model.file_bytes, compressed].map(|bytes| present::size(bytes).replace(' ', "\u{a0}"));
+            let accuracy = if has_accuracy { text::percent(accuracy.share()) } else { NONE.into() };
+            let [by_size, by_compressed] = places;
+            [name, size, by_size, compressed, by_compressed, text::percent(sparsity(model)), accuracy]
         };
+        let sizes = |ranked: &Ranked| [self.variant(ranked).model.file_bytes, ranked.compressed_bytes];
         let variants = self.ranked.iter().map(|ranked| {
-            let variant = self.variant(ranked);
-            row(markdown(&variant.label), &variant.model, ranked.accuracy)
+            let smaller =
+                |kind: usize| self.ranked.iter().filter(|other| sizes(other)[kind] < sizes(ranked)[kind]).count();
+            let (variant, places) = (self.variant(ranked), [0, 1].map(|kind| (smaller(kind) + 1).to_string()));
+            let name = format!("{}\u{a0}{}", sign(Some(ranked.verdict())), markdown(&variant.label));
+            row(name, &variant.model, ranked.compressed_bytes, places, ranked.accuracy)
         });
-        let original = row("*original*".into(), &self.plan.original, ranking::original_accuracy(self.snapshot));
-        table(["Model", "Size>", "Sparsity>", "Accuracy on these images>"], variants.chain([original]))
+        let accuracy = ranking::original_accuracy(self.snapshot);
+        let original =
+            row("*original*".into(), &self.plan.original, self.compressed.original, Default::default(), accuracy);
+        let headings = ["Model", "Size>", "Rank>", "Compressed>", "Rank>", "Sparsity>", "Accuracy>"];
+        table(headings, variants.chain([original]))
+            + "*Compressed* is by gzip, and estimated for a file of over 2 MB. Accuracy is on the audited images.\n\n"
+    }
+
+    fn thresholds(&self) -> String {
+        let row = |ranked: &Ranked| {
+            let [all, most, many] = present::thresholds_met(&ranked.images)?.map(text::at_most);
+            Some([markdown(&self.variant(ranked).label), all, most, many])
+        };
+        let rows: Vec<_> = self.ranked.iter().filter_map(row).collect();
+        if rows.is_empty() {
+            return String::new();
+        }
+        let [all, most, many] = PERCENTAGES.map(|percent| format!("On {percent}% of the images>"));
+        table(["Threshold met by", &all, &most, &many], rows)
+            + "Each is the lowest `max_discrepancy` that is proved in every region, allowance included. For less than \
+               all images, set `share` too.\n\n"
     }
 
     fn shares(&self) -> String {

@@ -3,7 +3,10 @@
 use anyhow::Result;
 use rayon::prelude::*;
 
-use super::outline::{Report, badge};
+use super::{
+    exhibit::exhibit,
+    outline::{Report, badge},
+};
 use crate::{
     analysis::{
         Outcome, Verdict,
@@ -17,10 +20,13 @@ use crate::{
         ranking::Ranked,
     },
     store::Reader,
+    text,
 };
 
 const JOBS_SHOWN: usize = 5;
 const CLASSES_SHOWN: usize = 20;
+/// The most regions of the whole image whose worst job is shown.
+const REGIONS_SHOWN: usize = 6;
 const LAYERS_SHOWN: usize = 40;
 /// The images in a one-output model's band, and the inputs that are sampled on each.
 const BAND_IMAGES: usize = 40;
@@ -33,6 +39,8 @@ pub(super) struct Study<'a> {
     /// The worst job.
     pub case: Case<'a>,
     outcome: Outcome,
+    /// The worst job of each region that changes the whole image.
+    exhibits: Vec<(Case<'a>, Outcome)>,
     /// For a one-output model: jobs in the worst one's region, spread over the images.
     band: Vec<(Case<'a>, BandPoint)>,
 }
@@ -54,7 +62,15 @@ impl<'a> Study<'a> {
                 band.extend(reader.outcome(job).await?.map(|outcome| (report.case(job), point(outcome))));
             }
         }
-        Ok(Some(Self { verdict: ranked.verdict(), worst, case, outcome, band }))
+        let mut exhibits = Vec::new();
+        let regions = report.plan.regions.iter().enumerate().filter(|(_, patch)| !patch.is_box());
+        for (region, _) in regions.take(REGIONS_SHOWN) {
+            let jobs = ranked.jobs.iter().copied().filter(|&job| report.snapshot.listing.jobs[job].region == region);
+            for job in present::worst_jobs(report.snapshot, jobs, 1) {
+                exhibits.extend(reader.outcome(job).await?.map(|outcome| (report.case(job), outcome)));
+            }
+        }
+        Ok(Some(Self { verdict: ranked.verdict(), worst, case, outcome, exhibits, band }))
     }
 
     pub fn section(&self, report: &Report, figures: &Folder) -> Result<String> {
@@ -65,7 +81,7 @@ impl<'a> Study<'a> {
             let case = report.case(job);
             let [on_image, witnessed, proved, allowance] = case.bounds();
             [
-                markdown(&case.image()),
+                markdown(&case.image_name()),
                 markdown(&case.patch().name),
                 badge(case.verdict()),
                 on_image,
@@ -79,16 +95,19 @@ impl<'a> Study<'a> {
             ["Worst images", "Region", "Verdict", "Image alone>", "Witnessed>", "Proved>", "Measured allowance>"];
         page += &table(headings, self.worst.iter().map(row));
 
-        let explanation = case.explain(&self.outcome)?;
-        page += &format!("The worst job is image {}, {}:\n\n", markdown(&case.image()), markdown(&case.patch().name));
-        let facts = case.facts(Some(&self.outcome)).into_iter().chain(present::causes(report.plan, &explanation));
+        let image = case.image()?;
+        let explanation = case.explain(&self.outcome, &image)?;
+        page +=
+            &format!("The worst job is image {}, {}:\n\n", markdown(&case.image_name()), markdown(&case.patch().name));
+        let facts =
+            case.facts(Some((&self.outcome, &image))).into_iter().chain(present::causes(report.plan, &explanation));
         // The advice is the one fact with markup of its own, and it holds no user's text.
         page.extend(facts.map(|(label, fact)| {
             format!("- **{label}:** {}.\n", if label == Case::ADVICE { fact } else { markdown(&fact) })
         }));
         page += "\n";
 
-        let classes = present::widest_classes(&self.outcome, CLASSES_SHOWN);
+        let classes = case.classes(&self.outcome, CLASSES_SHOWN);
         let mut shown = figure("classes", "The outputs in the worst job", self.whiskers(&classes)?)?;
         if !self.band.is_empty() {
             shown += &figure("band", "The guaranteed band across images", self.band()?)?;
@@ -104,14 +123,22 @@ impl<'a> Study<'a> {
             Verdict::Pass => ("Figures and ranges", String::new(), shown + &folded),
             _ => ("Ranges and sets", shown, folded),
         };
-        Ok(format!("{page}{open}<details><summary>{summary} of this job</summary>\n\n{folded}</details>\n\n"))
+        page += &format!("{open}<details><summary>{summary} of this job</summary>\n\n{folded}</details>\n\n");
+        for (case, outcome) in &self.exhibits {
+            page += &exhibit(case, outcome, figures)?;
+        }
+        Ok(page)
     }
 
     fn class_table(&self, classes: &[usize]) -> String {
         let row = |&class: &usize| self.case.class_row(&self.outcome, class).map(|cell| markdown(&cell));
         let [class, numbers @ ..] = Case::CLASS_HEADINGS;
         let [a, b, c, d] = numbers.map(|heading| format!("{heading}>"));
-        table([class, &a, &b, &c, &d], classes.iter().map(row))
+        let all = self.outcome.original.len();
+        let rest = (classes.len() < all).then(|| {
+            format!("These are the likeliest of the {} classes, and those that differ most.\n\n", text::count(all))
+        });
+        table([class, &a, &b, &c, &d], classes.iter().map(row)) + &rest.unwrap_or_default()
     }
 
     fn whiskers(&self, classes: &[usize]) -> Result<String> {
@@ -131,13 +158,19 @@ impl<'a> Study<'a> {
     }
 
     fn band(&self) -> Result<String> {
-        let (plan, variant) = (self.case.plan, self.case.variant());
+        let variant = self.case.variant();
         let point = |(case, point): &(Case, BandPoint)| {
-            let (image, region) = (plan.input(case.job.image), plan.region(case.job.image, case.job.region));
-            let samples = sample_outputs(&variant.model.graph, &image, &region, variant.require.outputs, BAND_SAMPLES);
-            BandPoint { samples: samples.concat(), ..*point }
+            let (image, outputs) = (case.image()?, variant.require.outputs);
+            let samples = sample_outputs(
+                &variant.model.graph,
+                &image.input,
+                &image.region(case.job.region),
+                outputs,
+                BAND_SAMPLES,
+            );
+            Ok(BandPoint { samples: samples.concat(), ..*point })
         };
-        let mut points: Vec<_> = self.band.par_iter().map(point).collect();
+        let mut points = self.band.par_iter().map(point).collect::<Result<Vec<_>>>()?;
         points.sort_by(|a, b| a.original.total_cmp(&b.original));
         figure::band(&format!("{} across images, over {}", variant.label, self.case.patch().name), &points)
     }

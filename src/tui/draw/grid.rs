@@ -6,10 +6,7 @@ use unicode_width::UnicodeWidthStr;
 
 use ratatui::{Frame, prelude::*, widgets::Paragraph};
 
-use super::{
-    scene::Scene,
-    theme::{self},
-};
+use super::{scene::Scene, theme};
 use crate::{
     analysis::Verdict::{Error, Fail, Pass, Undecided},
     text,

@@ -7,13 +7,14 @@ use ratatui::{
     widgets::{Clear, Row, Table},
 };
 
-use super::theme::{self};
+use super::theme;
 
-const ENTRIES: [(&str, &str); 19] = [
-    ("1 2 3, tab", "overview, workers, jobs"),
+const ENTRIES: [(&str, &str); 20] = [
+    ("1 to 4, tab", "overview, workers, jobs, summary"),
     ("↑↓, j k", "move; also page up and down, g and G"),
     ("←→, h l", "more variants, or the next job's page"),
     ("enter, esc", "open a job's page, go back"),
+    ("v", "a page's witness and curve, or image and classes"),
     ("/", "filter by variant, region, class, verdict, image"),
     ("s, r", "change the order, reverse it"),
     ("p", "pause or go on (in run)"),

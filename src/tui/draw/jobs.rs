@@ -47,7 +47,7 @@ impl Scene<'_> {
         let columns = Layout::horizontal(&widths).spacing(1).split(inner);
         let row = |place: usize| {
             let case = self.case(jobs[place]);
-            let names = [&case.variant().label, &case.image(), &case.patch().name];
+            let names = [&case.variant().label, &case.image_name(), &case.patch().name];
             let names = (2..).zip(names).map(|(column, name)| text::clipped(name, columns[column].width.into()).into());
             let cost = case.summary().map(|summary| [text::duration(summary.seconds), text::count(summary.sets)]);
             let all = [&case.bounds()[..], &cost.unwrap_or_default()].concat();

@@ -1,5 +1,6 @@
 //! Paints the dashboard. Each screen only formats the rows that it shows.
 
+mod curve;
 mod grid;
 mod help;
 mod jobs;
@@ -9,6 +10,7 @@ mod picture;
 mod scene;
 mod screen;
 mod sets;
+mod summary;
 mod theme;
 mod workers;
 

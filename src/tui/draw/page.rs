@@ -10,18 +10,21 @@ use ratatui::{
 };
 
 use super::{
-    picture,
+    curve,
+    picture::{self, Panel},
     scene::Scene,
     sets,
     theme::{self, right},
 };
-use crate::{analysis::Outcome, numeric::Interval, present::Case, present::widest_classes, text};
+use crate::{analysis::Outcome, numeric::Interval, present::Case, text, tui::view::Side};
 
 /// The width of the image's panel: 32 pixels and a border.
 const PICTURE: u16 = 34;
 /// The rows that the facts keep, and the columns of their labels.
 const FACTS: u16 = 8;
 const LABELS: usize = 12;
+/// The height of the curve's panel.
+const CURVE: u16 = 12;
 
 impl Scene<'_> {
     pub(super) fn page(self, frame: &mut Frame, area: Rect, job: usize) {
@@ -38,9 +41,14 @@ impl Scene<'_> {
 
         let has_picture = self.plan.dataset.shape().pixels() > 1 && area.width >= 78;
         let [left, rest] = Layout::horizontal([Length(if has_picture { PICTURE } else { 0 }), Fill(1)]).areas(body);
-        let mut facts = case.facts(outcome);
+        let Some(detail) = self.board.detail.as_ref().filter(|detail| detail.job == job) else { return };
+        let (mut facts, is_witness) = (detail.facts.clone(), self.view.side == Side::Witness);
         if has_picture {
-            picture::draw(frame, left, &case, self.has_colour);
+            let (title, picture, caption) = match detail.witness.as_ref().filter(|_| is_witness) {
+                Some((picture, change)) => ("Witness".into(), Some(picture), format!("{change}, in {}", case.region())),
+                None => (format!("Image {}", case.image_name()), detail.image.as_ref(), case.region()),
+            };
+            picture::draw(frame, left, Panel { title, picture, mark: detail.mark, caption }, self.has_colour);
         } else {
             facts.push(("Region", case.region()));
         }
@@ -53,6 +61,14 @@ impl Scene<'_> {
         }
         facts.push(("Arithmetic", case.variant().model.arithmetic.to_string()));
 
+        if let Some((outcome, along)) =
+            outcome.and_then(|outcome| Some(outcome).zip(outcome.curve.as_ref())).filter(|_| is_witness)
+        {
+            let [chart, result] =
+                Layout::vertical([Length(CURVE.min(rest.height.saturating_sub(FACTS - 2))), Fill(1)]).areas(rest);
+            curve::draw(frame, chart, &case, outcome, along);
+            return self.facts(frame, result, &facts);
+        }
         let rows =
             outcome.map_or(0, |outcome| outcome.original.len().min(rest.height.saturating_sub(FACTS + 3).into()));
         let [classes, result] =
@@ -87,9 +103,12 @@ impl Scene<'_> {
 
 fn class_table(frame: &mut Frame, area: Rect, case: &Case, outcome: &Outcome, rows: usize) {
     let (limit, all) = (case.variant().require.max_discrepancy, outcome.original.len());
-    let remark = if rows < all { format!("{rows} widest of {all}") } else { String::new() };
+    let remark = if rows < all { format!("{rows} of {}", text::count(all)) } else { String::new() };
     let panel = theme::panel("Proved original − variant").title(theme::aside(&remark));
-    let mut widths = vec![Length(10), Length(9), Length(9), Fill(1)];
+    let classes = case.classes(outcome, rows);
+    let longest = classes.iter().map(|&class| case.plan.class_name(class).width()).max().unwrap_or(0);
+    let name_width = longest.min(usize::from(area.width) / 3).max(10);
+    let mut widths = vec![Length(name_width as u16), Length(9), Length(9), Fill(1)];
     let has_original = area.width >= 64;
     if has_original {
         widths.insert(1, Length(9));
@@ -104,7 +123,7 @@ fn class_table(frame: &mut Frame, area: Rect, case: &Case, outcome: &Outcome, ro
             Some(limit) if proved.magnitude() + outcome.allowance > limit => Style::new().yellow().bold(),
             _ => Style::new(),
         };
-        let mut cells = vec![text::clipped(&case.plan.class_name(class), 10).into()];
+        let mut cells = vec![text::clipped(&case.plan.class_name(class), name_width).into()];
         cells.extend(has_original.then(|| right(text::number(outcome.original[class]))));
         cells.extend([right(text::at_least(proved.low)), right(text::at_most(proved.high))]);
         cells.push(whisker([proved, witnessed], limit, reach, track).into());
@@ -112,8 +131,7 @@ fn class_table(frame: &mut Frame, area: Rect, case: &Case, outcome: &Outcome, ro
     };
     let names = ["class", "original", "from", "to"].into_iter().filter(|&name| has_original || name != "original");
     let legend = theme::aside("■ witnessed  ─ proved  ┊ threshold");
-    let table =
-        Table::new(widest_classes(outcome, rows).into_iter().map(row), widths).header(theme::headings(names, 1));
+    let table = Table::new(classes.into_iter().map(row), widths).header(theme::headings(names, 1));
     frame.render_widget(table.block(panel.title_bottom(legend)), area);
 }
 

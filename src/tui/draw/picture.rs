@@ -1,4 +1,4 @@
-//! A job's image in half blocks, with its region marked.
+//! A picture in half blocks, with a part of it marked.
 
 use ratatui::{
     Frame,
@@ -6,65 +6,52 @@ use ratatui::{
     widgets::{Padding, Paragraph, Wrap},
 };
 
-use super::theme::{self};
-use crate::{dataset::Pixels, present::Case};
+use super::theme;
+use crate::{present::Picture, text, tui::detail::Mark};
 
-const MARK: [u8; 3] = [255, 0, 255];
+const RING: [u8; 3] = [255, 0, 255];
 /// The rows under the image that are kept for arrows.
 const ARROWS: u16 = 1;
 
 /// An image at the size at which it is shown: two dots to a cell, one above the other.
 struct Dots<'a> {
-    case: &'a Case<'a>,
-    /// In channel, row, column order.
-    pixels: Vec<u8>,
+    picture: &'a Picture,
+    mark: Option<Mark>,
     /// Rows, then columns.
     size: [usize; 2],
 }
 
 impl<'a> Dots<'a> {
-    fn new(case: &'a Case, room: Size) -> Self {
-        let shape = case.plan.dataset.shape();
-        let pixels = match case.plan.dataset.read(case.job.image) {
-            Err(_) => vec![0; shape.len()],
-            Ok(Pixels::Bytes(pixels)) => pixels,
-            Ok(Pixels::Floats(values)) => {
-                let [low, high] = [f32::min, f32::max].map(|pick| values.iter().copied().reduce(pick).unwrap_or(0.0));
-                values.iter().map(|value| (255.0 * (value - low) / (high - low)) as u8).collect()
-            }
-        };
+    fn new(picture: &'a Picture, mark: Option<Mark>, room: Size) -> Self {
+        let shape = picture.shape;
         let scale = (f64::from(room.width) / shape.width as f64).min(f64::from(2 * room.height) / shape.height as f64);
         let scale = if scale > 1.0 { scale.floor() } else { scale };
-        Self { case, pixels, size: [shape.height, shape.width].map(|side| ((side as f64 * scale) as usize).max(1)) }
+        Self { picture, mark, size: [shape.height, shape.width].map(|side| ((side as f64 * scale) as usize).max(1)) }
     }
 
-    /// The first and the last dot of the region along an axis.
-    fn region(&self, axis: usize) -> [usize; 2] {
-        let (shape, patch) = (self.case.plan.dataset.shape(), self.case.patch());
-        let side = [shape.height, shape.width][axis];
-        [patch.at[axis] * self.size[axis] / side, ((patch.at[axis] + patch.size[axis]) * self.size[axis] - 1) / side]
+    /// The first and the last marked dot along an axis.
+    fn marked(&self, axis: usize) -> Option<[usize; 2]> {
+        let (Mark { at, size }, side) = (self.mark?, [self.picture.shape.height, self.picture.shape.width][axis]);
+        Some([at[axis] * self.size[axis] / side, ((at[axis] + size[axis]) * self.size[axis] - 1) / side])
     }
 
-    /// Whether a dot lies in the region, or within `margin` dots of it.
-    fn is_near_region(&self, dot: [usize; 2], margin: usize) -> bool {
+    /// Whether a dot is marked, or within `margin` dots of one that is.
+    fn is_near_mark(&self, dot: [usize; 2], margin: usize) -> bool {
         (0..2).all(|axis| {
-            let [first, last] = self.region(axis);
-            first <= dot[axis] + margin && dot[axis] <= last + margin
+            self.marked(axis).is_some_and(|[first, last]| first <= dot[axis] + margin && dot[axis] <= last + margin)
         })
     }
 
-    fn colour(&self, [row, column]: [usize; 2]) -> [u8; 3] {
-        let shape = self.case.plan.dataset.shape();
-        let pixel = row * shape.height / self.size[0] * shape.width + column * shape.width / self.size[1];
-        [0, 1, 2].map(|channel| self.pixels[if shape.channels >= 3 { channel } else { 0 } * shape.pixels() + pixel])
+    fn colour(&self, dot: [usize; 2]) -> [u8; 3] {
+        self.picture.colour(dot, self.size)
     }
 
-    /// A ring of dots outside the region leaves the region itself to be seen.
+    /// A ring of dots around the marked ones leaves those to be seen.
     fn paint(&self, cell: &mut ratatui::buffer::Cell, [row, column]: [usize; 2], has_colour: bool) {
         let dots = [[row, column], [(row + 1).min(self.size[0] - 1), column]];
-        let is_ring = |dot| self.is_near_region(dot, 1) && !self.is_near_region(dot, 0);
+        let is_ring = |dot| self.is_near_mark(dot, 1) && !self.is_near_mark(dot, 0);
         if has_colour {
-            let [top, bottom] = dots.map(|dot| if is_ring(dot) { MARK } else { self.colour(dot) });
+            let [top, bottom] = dots.map(|dot| if is_ring(dot) { RING } else { self.colour(dot) });
             cell.set_char('▀').set_fg(top.into()).set_bg(bottom.into());
         } else if dots.into_iter().any(is_ring) {
             cell.set_char('+');
@@ -75,11 +62,19 @@ impl<'a> Dots<'a> {
     }
 }
 
-pub fn draw(frame: &mut Frame, area: Rect, case: &Case, has_colour: bool) {
-    let panel = theme::panel(&format!("Image {}", case.image())).padding(Padding::ZERO);
+pub struct Panel<'a> {
+    pub title: String,
+    pub picture: Option<&'a Picture>,
+    pub mark: Option<Mark>,
+    pub caption: String,
+}
+
+pub fn draw(frame: &mut Frame, area: Rect, Panel { title, picture, mark, caption }: Panel, has_colour: bool) {
+    let panel = theme::panel(&title).padding(Padding::ZERO);
     let inner = panel.inner(area);
     frame.render_widget(panel, area);
-    let dots = Dots::new(case, Size::new(inner.width, inner.height.saturating_sub(ARROWS)));
+    let Some(picture) = picture else { return };
+    let dots = Dots::new(picture, mark, Size::new(inner.width, inner.height.saturating_sub(ARROWS)));
     let (width, height) = (dots.size[1] as u16, dots.size[0].div_ceil(2) as u16);
     let image = Rect::new(inner.x + inner.width.saturating_sub(width) / 2, inner.y, width, height).intersection(inner);
     let buffer = frame.buffer_mut();
@@ -90,13 +85,15 @@ pub fn draw(frame: &mut Frame, area: Rect, case: &Case, has_colour: bool) {
             has_colour,
         );
     }
-    // Arrows on the border and under the image point at the region, which may be one dot.
-    let ([top, bottom], [left, right]) = (dots.region(0), dots.region(1));
-    let rows = (top / 2..=bottom / 2).map(|row| (Position::new(area.right() - 1, image.y + row as u16), '◂'));
-    let columns = (left..=right).map(|column| (Position::new(image.x + column as u16, image.bottom()), '▴'));
+    // Arrows on the border and under the image point at the mark, which may be one dot.
+    let [rows, columns] = [0, 1].map(|axis| dots.marked(axis).into_iter());
+    let rows = rows.flat_map(|[top, bottom]| top / 2..=bottom / 2);
+    let rows = rows.map(|row| (Position::new(area.right() - 1, image.y + row as u16), '◂'));
+    let columns = columns.flat_map(|[left, right]| left..=right);
+    let columns = columns.map(|column| (Position::new(image.x + column as u16, image.bottom()), '▴'));
     for (place, arrow) in rows.chain(columns).filter(|&(place, _)| area.contains(place)) {
         buffer[place].set_char(arrow).set_style(Style::new().magenta().not_dim());
     }
-    let caption = Rect { y: image.bottom() + ARROWS, ..inner }.intersection(inner).inner(Margin::new(1, 0));
-    frame.render_widget(Paragraph::new(case.region()).wrap(Wrap { trim: true }), caption);
+    let below = Rect { y: image.bottom() + ARROWS, ..inner }.intersection(inner).inner(Margin::new(1, 0));
+    frame.render_widget(Paragraph::new(text::printable(&caption)).wrap(Wrap { trim: true }), below);
 }

@@ -7,11 +7,7 @@ use ratatui::{
     widgets::{Paragraph, Wrap},
 };
 
-use super::{
-    help,
-    scene::Scene,
-    theme::{self},
-};
+use super::{help, scene::Scene, theme};
 use crate::{store::Phase, text, tui::view::Tab};
 
 /// Below this size nothing useful fits.
@@ -31,6 +27,7 @@ impl<'a> Scene<'a> {
             (None, Tab::Overview) => self.overview(frame, body),
             (None, Tab::Workers) => self.workers(frame, body),
             (None, Tab::Jobs) => self.jobs(frame, body),
+            (None, Tab::Summary) => self.summary(frame, body),
         }
         frame.render_widget(self.footer(), footer);
         if self.view.shows_help {
@@ -47,10 +44,12 @@ impl<'a> Scene<'a> {
             true => name.fg(theme::ACCENT).bold().reversed(),
             false => name.into(),
         };
-        let tabs = Line::from_iter(Tab::ALL.into_iter().zip([" 1 Overview ", " 2 Workers ", " 3 Jobs "]).map(tab));
+        let tabs = Line::from_iter(
+            Tab::ALL.into_iter().zip([" 1 Overview ", " 2 Workers ", " 3 Jobs ", " 4 Summary "]).map(tab),
+        );
         let state = Line::from(self.state());
         let [left, name, right] =
-            Layout::horizontal([Length(32), Fill(1), Length(state.width() as u16 + 1)]).areas(area);
+            Layout::horizontal([Length(43), Fill(1), Length(state.width() as u16 + 1)]).areas(area);
         frame.render_widget(tabs, left);
         let campaign = text::clipped(&self.plan.campaign.name, usize::from(name.width).saturating_sub(2));
         frame.render_widget(Line::from(format!("{campaign}  ").bold()).right_aligned(), name);
@@ -86,8 +85,12 @@ impl<'a> Scene<'a> {
             return Line::from(format!(" {message}").yellow());
         }
         let own: &[_] = match (view.page, view.tab) {
+            (Some(job), _) if !self.case(job).patch().is_box() => {
+                &[("esc", "back"), ("←→", "jobs"), ("↑↓", "scroll"), ("v", "view")]
+            }
             (Some(_), _) => &[("esc", "back"), ("←→", "other jobs"), ("↑↓", "scroll")],
             (None, Tab::Workers) => &[("↑↓", "worker"), ("enter", "open")],
+            (None, Tab::Summary) => &[("↑↓", "scroll"), ("←→", "more regions")],
             (None, _) => &[("↑↓", "move"), ("enter", "open"), ("/", "filter"), ("s", "sort")],
         };
         let steering: &[_] =

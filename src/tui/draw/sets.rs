@@ -7,7 +7,7 @@ use ratatui::{
     widgets::{Cell, Paragraph, Row, Table},
 };
 
-use super::theme::{self};
+use super::theme;
 use crate::{analysis::LayerSets, present::busiest_layers, text};
 
 /// The columns of a count.
