@@ -23,6 +23,8 @@ pub struct Given {
 
 pub(super) struct Findings {
     pub dataset: Dataset,
+    /// Whether the images are 8-bit, or floats that a usual normalisation has made of 8-bit pixels.
+    pub has_pixels: bool,
     /// Those that were tried, likeliest first, with their names.
     pub normalisations: Vec<(&'static str, Normalisation)>,
     /// From best to worst. Empty if no labels could rank the normalisations.
@@ -49,7 +51,11 @@ impl Findings {
             None => dataset.fit_classes(outputs),
         }
         let mut normalisations = Normalisation::usual(shape);
-        normalisations.truncate(if dataset.is_8_bit() { normalisations.len() } else { 1 });
+        let mut has_pixels = true;
+        if !dataset.is_8_bit() {
+            let maker = maker_of_floats(&dataset, &normalisations)?;
+            (has_pixels, normalisations) = (maker.is_some(), vec![normalisations.swap_remove(maker.unwrap_or(0))]);
+        }
         let usual: Vec<_> = normalisations.iter().map(|(_, normalisation)| normalisation.clone()).collect();
         let ranking = original.settle_original(&dataset, &usual)?;
         let inheriting = |variant: &ModelSpec| {
@@ -69,7 +75,7 @@ impl Findings {
                 }
             }
         }
-        Ok(Self { dataset, normalisations, ranking, original, variants })
+        Ok(Self { dataset, has_pixels, normalisations, ranking, original, variants })
     }
 
     pub fn normalisation(&self) -> &Normalisation {
@@ -95,6 +101,23 @@ fn load_images(Given { original, source, .. }: &Given) -> Result<Dataset> {
     }
     let framed = Source { framing: Framing::usual(wanted), ..source.clone() }.load();
     framed.ok().filter(Dataset::has_files).map_or(as_they_are, Ok)
+}
+
+/// The first normalisation under which every value of a sample of float images is some 8-bit pixel.
+fn maker_of_floats(dataset: &Dataset, normalisations: &[(&str, Normalisation)]) -> Result<Option<usize>> {
+    const IMAGES: usize = 100;
+    /// As a share of the way from black to white. It allows for another order of float32 operations.
+    const SLACK: f64 = 1e-6;
+    let read = |image| dataset.input(image, &Normalisation::default());
+    let images: Vec<_> = seeded_sample(0..dataset.count(), IMAGES, 0).into_iter().map(read).collect::<Result<_>>()?;
+    let makes = |normalisation: &Normalisation, (index, &value): (usize, &f32)| {
+        let channel = index / dataset.shape().pixels();
+        let nearest = normalisation.value(channel, normalisation.pixel(channel, value));
+        f64::from(nearest - value).abs() <= SLACK * normalisation.valid(channel).width()
+    };
+    let values = || images.iter().flat_map(|image| image.iter().enumerate());
+    let found = normalisations.iter().position(|(_, usual)| values().all(|value| makes(usual, value)));
+    Ok(found.filter(|_| dataset.shape().pixels() > 1))
 }
 
 /// A quantizer of the input was calibrated on real inputs, so its range is about that of valid pixels.

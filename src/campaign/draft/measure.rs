@@ -14,7 +14,8 @@ use crate::{
     numeric::Interval,
 };
 
-/// No further images are started after this long.
+/// Once this many images are measured, no more are started after this long.
+const FEWEST_IMAGES: usize = 8;
 const PATIENCE: Duration = Duration::from_secs(3);
 /// Heuristic: a proof covers every input between those sampled, and more images, so it finds more.
 const HEADROOM: f64 = 1.5;
@@ -58,7 +59,7 @@ pub(super) fn measure(found: &Findings, images: &[usize], regions: &[Patch]) -> 
     }
     let (started, mut samples) = (Instant::now(), Vec::new());
     for batch in images.chunks(rayon::current_num_threads()) {
-        if !samples.is_empty() && started.elapsed() > PATIENCE {
+        if samples.len() >= FEWEST_IMAGES && started.elapsed() > PATIENCE {
             break;
         }
         samples
@@ -87,7 +88,7 @@ struct Worst {
 fn sample(found: &Findings, models: &[Model], image: usize, regions: &[Patch]) -> Result<Vec<Worst>> {
     let (pixels, shape) = (found.dataset.read(image)?, found.dataset.shape());
     let centre = pixels.input(found.normalisation(), shape);
-    let normalisation = found.dataset.is_8_bit().then(|| found.normalisation());
+    let normalisation = found.has_pixels.then(|| found.normalisation());
     let ends = regions.iter().flat_map(|patch| {
         let region = patch.around(&centre, pixels.bytes(), shape, normalisation);
         [at_end(&region, |range| range.low), at_end(&region, |range| range.high)]

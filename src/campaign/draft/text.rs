@@ -59,14 +59,14 @@ impl Draft {
     /// Paths inside `folder`, which is where the draft will be saved, are written relative to it.
     pub fn new(given: &Given, folder: Option<&Path>) -> Result<Self> {
         let found = Findings::new(given)?;
-        let regions = first_regions(&found.dataset);
+        let regions = first_regions(&found);
         let images = seeded_sample(0..found.dataset.count(), sample_size(&found.dataset), 0);
         let measured = measure(&found, &images, &regions)?;
         let mut draft = Self {
             text: "# Drafted by `auditor init`. Confirm each line marked GUESS.\n".into(),
             remaining: Vec::new(),
         };
-        if found.dataset.is_8_bit() {
+        if found.has_pixels {
             draft.write_input(&found)?;
         }
         draft.write_images(&found, given, folder)?;
@@ -96,6 +96,9 @@ impl Draft {
         let names: Vec<&str> = found.normalisations.iter().map(|&(name, _)| name).collect();
         writeln!(self.text, "\n[input]")?;
         match &found.ranking[..] {
+            _ if !found.dataset.is_8_bit() => {
+                writeln!(self.text, "# GUESS: {}, of which these floats were made.", names[0])?
+            }
             [] => writeln!(self.text, "# GUESS: {}. No labels could test it, so see your training script.", names[0])?,
             [best, others @ ..] => {
                 writeln!(self.text, "# GUESS: {}, which scores {}.", names[best.entrant], best.accuracy)?;
@@ -229,9 +232,9 @@ fn sample_size(dataset: &Dataset) -> usize {
 }
 
 /// Changes of light where the images are pictures, and otherwise one free value.
-fn first_regions(dataset: &Dataset) -> Vec<Patch> {
+fn first_regions(Findings { dataset, has_pixels, .. }: &Findings) -> Vec<Patch> {
     let whole = Patch::whole(dataset.shape(), 0.05);
-    if !dataset.is_8_bit() || dataset.shape().pixels() == 1 || !matches!(dataset.shape().channels, 1 | 3) {
+    if !has_pixels || dataset.shape().pixels() == 1 || !matches!(dataset.shape().channels, 1 | 3) {
         return vec![Patch { name: "corner".into(), size: [1, 1], channels: vec![0], ..whole }];
     }
     let of_factor = |(name, factor): (&str, Factor)| Patch {

@@ -7,7 +7,7 @@ use std::{fs, process::Stdio};
 use safetensors::{Dtype, tensor::TensorView};
 use serde_json::json;
 
-use crate::support::{Finished, SMALL_CAMPAIGN, Scratch, assert_contains, auditor, float_bytes, project};
+use crate::support::{Finished, SMALL_CAMPAIGN, Scratch, assert_contains, auditor, float_bytes, npy, project};
 
 /// Runs a command line that needs no quoting.
 fn run(scratch: &Scratch, line: &str) -> Finished {
@@ -162,6 +162,19 @@ fn init_frames_photos_and_says_how_to_export_a_model_that_it_cannot_describe() {
     scratch.write("odd", safetensors::serialize(tensors, None).unwrap());
     let refusal = run(&scratch, "init odd odd --images pictures").expect_status(2).stderr;
     assert_contains(&refusal, "torch.export.export(model.eval(), (torch.zeros(1, 3, 32, 32),))");
+}
+
+#[test]
+fn init_recognises_floats_that_were_made_of_pixels() {
+    let scratch = Scratch::with_demo_files();
+    for (step, expected) in [(1.0, "raw = true"), (0.013, "\nradius = 0.05")] {
+        let values = (0..3072).map(|index| step * (index % 256) as f32);
+        scratch.write("floats.npy", npy("<f4", "(1, 3, 32, 32)", &float_bytes(values)));
+        let draft =
+            run(&scratch, "init float.pth pruned.pth --layers layers.toml --images floats.npy").expect_status(0);
+        assert_contains(&draft.stdout, expected);
+        assert_eq!(draft.stdout.contains("brightness"), step == 1.0);
+    }
 }
 
 #[test]
