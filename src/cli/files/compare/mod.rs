@@ -125,12 +125,13 @@ impl Args {
     }
 }
 
-/// The shape that the original states, unless that is a vector and the variant states an image of as many values.
+/// The shape that the original states. The variant's image stands in for none, or for a vector of as many values.
 fn stated_shape(specs: &[ModelSpec; 2]) -> Result<Option<Shape>> {
     let stated = |spec: &ModelSpec| import::needs(&spec.file, spec.key.as_deref()).map(|needs| needs.input);
     Ok(match stated(&specs[0])? {
         Some(flat) if flat.pixels() == 1 => stated(&specs[1])?.filter(|shape| shape.len() == flat.len()).or(Some(flat)),
-        other => other,
+        None => stated(&specs[1])?.filter(|shape| shape.pixels() > 1),
+        image => image,
     })
 }
 
