@@ -1,6 +1,6 @@
 """Random ONNX networks, in the forms that exporters write."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -10,7 +10,19 @@ from onnx import helper, numpy_helper
 
 T = TypeVar("T")
 
-ACTIVATIONS = ["Relu", "Relu", "Clip", "LeakyRelu", "Sigmoid", "Tanh", "Identity"]
+ACTIVATIONS = [
+    "Relu",
+    "Relu",
+    "Clip",
+    "LeakyRelu",
+    "Sigmoid",
+    "Tanh",
+    "Identity",
+    "HardSigmoid",
+    "HardSwish",
+    "SiLU",
+    "GELU",
+]
 
 
 @dataclass(frozen=True)
@@ -33,7 +45,7 @@ class Drawing:
         self.input = Tensor("x", self.pick([1, 3, 4]), size)
 
     def pick(self, choices: Sequence[T]) -> T:
-        return choices[self.random.integers(len(choices))]
+        return choices[int(self.random.integers(len(choices)))]
 
     def node(self, operator: str, *inputs: Any, **attributes: Any) -> str:
         """An input that is not a name is a constant."""
@@ -52,8 +64,7 @@ class Drawing:
     def model(self, softmax: bool) -> onnx.ModelProto:
         x = self.activation(self.conv(self.input, self.pick([4, 8])))
         for _ in range(self.random.integers(1, 4)):
-            blocks = [self.plain, self.residual, self.pool, self.branches, self.shuffle, self.padded, self.enlarged]
-            x = self.pick(blocks)(x)
+            x = self.pick(self.blocks())(x)
         x = self.vector(x)
         if self.pick([True, False]):
             x = self.activation(self.dense(x, 32))
@@ -62,19 +73,31 @@ class Drawing:
         output = self.dense(x, 5).name
         if softmax:
             output = self.node("Softmax", output, axis=1)
-        batch = self.pick([1, "batch"])
-        graph = helper.make_graph(
-            self.nodes,
-            "drawn",
-            [
-                helper.make_tensor_value_info(
-                    "x", onnx.TensorProto.FLOAT, [batch, self.input.channels, *self.input.size]
-                )
-            ],
-            [helper.make_tensor_value_info(output, onnx.TensorProto.FLOAT, [batch, 5])],
-            self.constants,
+        return self.ended_at(output)
+
+    def blocks(self) -> list[Callable[[Tensor], Tensor]]:
+        return [
+            self.plain,
+            self.residual,
+            self.pool,
+            self.branches,
+            self.shuffle,
+            self.padded,
+            self.enlarged,
+            self.gated,
+        ]
+
+    def ended_at(self, output: str) -> onnx.ModelProto:
+        shape = [self.pick([1, "batch"]), self.input.channels, *self.input.size]
+        ends = [
+            [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, dims)]
+            for name, dims in (("x", shape), (output, None))
+        ]
+        graph = helper.make_graph(self.nodes, "drawn", ends[0], ends[1], self.constants)
+        domains = {"": self.opset} | {node.domain: 1 for node in self.nodes if node.domain}
+        return helper.make_model(
+            graph, opset_imports=[helper.make_opsetid(*pair) for pair in domains.items()], ir_version=10
         )
-        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", self.opset)], ir_version=10)
 
     def conv(self, x: Tensor, channels: int, stride: int = 1) -> Tensor:
         side, axes = self.pick([1, 3]), len(x.size)
@@ -103,8 +126,19 @@ class Drawing:
                 name = self.node("MatMul", x.name, weights)
         return Tensor(name, outputs)
 
-    def activation(self, x: Tensor) -> Tensor:
-        match self.pick(ACTIVATIONS):
+    def activation(self, x: Tensor, kind: str = "") -> Tensor:
+        match kind or self.pick(ACTIVATIONS):
+            case "HardSigmoid":
+                name = self.node("HardSigmoid", x.name, alpha=self.pick([1 / 6, 0.2]))
+            case "HardSwish" if self.opset < 14:
+                name = self.node("Mul", x.name, self.node("HardSigmoid", x.name, alpha=1 / 6))
+            case "SiLU":
+                name = self.node("Mul", x.name, self.node("Sigmoid", x.name))
+            case "GELU" if self.opset < 20:
+                erf = self.node("Erf", self.node("Div", x.name, np.float32(2**0.5)))
+                name = self.node("Mul", self.node("Mul", x.name, self.node("Add", erf, np.float32(1))), np.float32(0.5))
+            case "GELU":
+                name = self.node("Gelu", x.name, approximate=self.pick(["none", "tanh"]))
             case "Clip":
                 name = self.node("Clip", x.name, np.float32(0), np.float32(self.pick([1, 6])))
             case operator:
@@ -159,6 +193,12 @@ class Drawing:
             nearest_mode=self.pick(["floor", "ceil", "round_prefer_floor", "round_prefer_ceil"]),
         )
         return Tensor(name, x.channels, tuple(int(size * scale) for size in x.size))
+
+    def gated(self, x: Tensor) -> Tensor:
+        """Squeeze and excitation."""
+        squeezed = self.activation(self.conv(Tensor(self.mean(x), x.channels, (1,) * len(x.size)), 4))
+        gate = self.activation(self.conv(squeezed, x.channels), self.pick(["Sigmoid", "HardSigmoid"]))
+        return Tensor(self.node("Mul", *self.pick([(x.name, gate.name), (gate.name, x.name)])), x.channels, x.size)
 
     def mean(self, x: Tensor) -> str:
         axes = list(range(2, 2 + len(x.size)))

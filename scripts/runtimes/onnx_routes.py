@@ -61,8 +61,9 @@ def route(tool: Tool) -> Route:
         if any(node.op_type == "QuantizeLinear" for node in onnx.load(variant).graph.node):
             table["engine"] = f"onnxruntime-{trial.isa}"
         images = inputs[:8] if inputs.ndim == 4 else inputs[:8, :, None]
-        compared = "probabilities" if has_softmax else "logits"
-        return Case({"file": original.name}, table, images, outputs[0], outputs[1], compared)
+        return Case(
+            {"file": original.name}, table, images, outputs[0], outputs[1], "probabilities" if has_softmax else "logits"
+        )
 
     return draw
 

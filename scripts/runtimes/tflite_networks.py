@@ -1,6 +1,6 @@
 """Random TFLite networks, in the forms that the converters write, in float32 or in int8."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -13,7 +13,7 @@ T = TypeVar("T")
 SAME, VALID = 0, 1
 # The numbers of no activation, ReLU, a clip to ±1 and ReLU6.
 FUSED = [0, 1, 1, 2, 3]
-ACTIVATIONS = ["RELU", "RELU6", "LEAKY_RELU", "LOGISTIC", "TANH"]
+ACTIVATIONS = ["RELU", "RELU6", "LEAKY_RELU", "LOGISTIC", "TANH", "HARD_SWISH", "GELU"]
 # The quantizers that LiteRT requires of these operators' outputs.
 FIXED_GRIDS = {"LOGISTIC": (1 / 256, -128), "SOFTMAX": (1 / 256, -128), "TANH": (1 / 128, 0)}
 
@@ -34,7 +34,7 @@ class Drawing:
         self.shape = (1, *self.pick([(8, 8), (9, 7), (1, 24)]), self.pick([1, 3, 4]))
 
     def pick(self, choices: Sequence[T]) -> T:
-        return choices[self.random.integers(len(choices))]
+        return choices[int(self.random.integers(len(choices)))]
 
     def normal(self, *shape: int, spread: float = 0.3) -> Any:
         return (self.random.standard_normal(shape) * spread).astype(np.float32)
@@ -88,8 +88,7 @@ class Drawing:
             self.writer.operator("QUANTIZE", [0], [x.index])
         x = self.conv(x, self.pick([4, 8, 20]))
         for _ in range(self.random.integers(1, 4)):
-            blocks = [self.depthwise, self.residual, self.pool, self.branches, self.shuffle, self.padded]
-            x = self.pick([*blocks, self.enlarged, self.normalised, self.activation, self.sliced])(x)
+            x = self.pick(self.blocks())(x)
         x = self.dense(self.dense(self.vector(x), 12, self.pick(FUSED)), 5, 0)
         if softmax:
             x = self.node("SOFTMAX", [x.index], Tensor(0, x.shape, FIXED_GRIDS["SOFTMAX"]), table="Softmax", beta=1.0)
@@ -97,6 +96,10 @@ class Drawing:
             output = self.writer.tensor(x.shape, ends, *((x.grid[0], x.grid[1] + 128) if ends is np.uint8 else ()))
             self.writer.operator("QUANTIZE" if ends is np.uint8 else "DEQUANTIZE", [x.index], [output])
         return self.writer
+
+    def blocks(self) -> list[Callable[[Tensor], Tensor]]:
+        layers = [self.depthwise, self.residual, self.pool, self.branches, self.shuffle, self.padded, self.enlarged]
+        return [*layers, self.normalised, self.activation, self.sliced, self.gated, self.silu]
 
     def window(self, x: Tensor, side: int, stride: int, channels: int) -> tuple[tuple[int, ...], dict[str, int]]:
         """The output's shape, and the options."""
@@ -131,6 +134,8 @@ class Drawing:
         like = Tensor(0, x.shape, FIXED_GRIDS.get(name, self.grid()))
         if name == "LEAKY_RELU":
             return self.node(name, [x.index], like, table="LeakyRelu", alpha=self.pick([0.2, 0.003]))
+        if name == "GELU":
+            return self.node(name, [x.index], like, table="Gelu", approximate=self.pick([False, True]))
         return self.node(name, [x.index], like)
 
     def binary(self, name: str, x: Tensor, other: int) -> Tensor:
@@ -193,6 +198,14 @@ class Drawing:
     def mean(self, x: Tensor, keeps_axes: bool) -> Tensor:
         like, shape = self.pick([x, self.rescaled(x)]), (1, 1, 1, x.shape[3]) if keeps_axes else (1, x.shape[3])
         return self.node("MEAN", [x.index, self.integers(1, 2)], like, shape, "Reducer", keepDims=keeps_axes)
+
+    def gated(self, x: Tensor) -> Tensor:
+        """Squeeze and excitation."""
+        gate = self.activation(self.conv(self.mean(x, keeps_axes=True), x.shape[3]), "LOGISTIC")
+        return self.binary("MUL", x, gate.index)
+
+    def silu(self, x: Tensor) -> Tensor:
+        return self.binary("MUL", x, self.activation(x, "LOGISTIC").index)
 
     def vector(self, x: Tensor) -> Tensor:
         if self.pick([True, False]):

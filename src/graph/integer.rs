@@ -91,6 +91,11 @@ impl FixedPoint {
         Self { multiplier, exponent: self.exponent - shift, ..self }
     }
 
+    /// The multiplier rounded to 15 bits, and the exponent.
+    pub fn in_16_bits(self) -> (i32, i32) {
+        (self.multiplier.saturating_add(1 << 15) >> 16, self.exponent)
+    }
+
     /// Rounds twice: after the multiplication with ties up, and after the shift with its own ties.
     /// With a positive factor it never falls as `x` rises.
     #[inline(always)]
@@ -282,6 +287,11 @@ impl CodeTable {
     pub fn binary(lowest: i32, output: Quantizer, function: impl Fn(i32, i32) -> i32) -> Self {
         let entries = (0..256 * 256).map(|index| function(lowest + index % 256, lowest + index / 256) as i16);
         Self { lowest, output, entries: entries.collect() }
+    }
+
+    /// A table of two codes, with its inputs in the other order.
+    pub fn swapped(&self) -> Self {
+        Self::binary(self.lowest, self.output, |first, second| self.get(second.into(), first.into()) as i32)
     }
 
     pub fn arity(&self) -> usize {

@@ -1,6 +1,7 @@
 //! Reads model files and lowers them to a [`Graph`]. Nothing in a file is ever run, and whatever is
 //! not understood is refused.
 
+mod arithmetic;
 mod engine;
 mod filters;
 mod format;

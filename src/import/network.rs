@@ -47,6 +47,8 @@ pub struct Network {
     zeros: usize,
     numbered: HashMap<&'static str, usize>,
     dequantized: Vec<(NodeId, Quantizer, NodeId)>,
+    /// For each node that is a curve or a table of one other node, that node and the operator.
+    functions: HashMap<NodeId, (NodeId, Op)>,
 }
 
 impl Network {
@@ -59,6 +61,7 @@ impl Network {
             zeros: 0,
             numbered: HashMap::new(),
             dequantized: Vec::new(),
+            functions: HashMap::new(),
         })
     }
 
@@ -82,9 +85,30 @@ impl Network {
 
     pub fn push(&mut self, name: &str, op: Op, inputs: &[NodeId]) -> Result<NodeId> {
         ensure!(self.names.len() < MOST_NODES, "the model has more than the limit of {MOST_NODES} layers");
+        let is_function = inputs.len() == 1 && matches!(op, Op::Activation(_) | Op::Table(_));
+        let function = is_function.then(|| (inputs[0], op.clone()));
         let node = self.builder.push(name, op, inputs)?;
         self.names.push(name.into());
+        self.functions.extend(function.map(|function| (node, function)));
         Ok(node)
+    }
+
+    /// Joins nodes along their channels.
+    pub fn join(&mut self, parts: &[NodeId]) -> Result<NodeId> {
+        ensure!(
+            self.names.len() + parts.len() <= MOST_NODES,
+            "the model has more than the limit of {MOST_NODES} layers"
+        );
+        let name = self.number("concat");
+        let node = self.builder.concat(&name, parts)?;
+        self.names.resize(self.names.len().max(node + 1), name);
+        Ok(node)
+    }
+
+    /// The curve or table that makes each value of `result` from the same value of `argument`, if there is one.
+    pub fn function_between(&self, argument: &Signal, result: &Signal) -> Option<&Op> {
+        let (input, op) = self.functions.get(&result.node)?;
+        (*input == argument.node && argument.has_view_of(result)).then_some(op)
     }
 
     /// Adds a step that is named after the layer before it, such as `conv1 relu`.

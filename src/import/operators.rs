@@ -1,7 +1,8 @@
-//! The operators without weights, on [`Signal`]s. Every format lowers through these, so an operator
-//! is written once. Those that take an output quantizer compute on codes, and the others on reals.
+//! Quantizers, activations, pools, padding and concatenation on [`Signal`]s. Every format lowers
+//! through these, [`arithmetic`](super::arithmetic) and [`filters`](super::filters), so an operator is
+//! written once. Those that take an output quantizer compute on codes, and the others on reals.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use ndarray::{ArrayD, Axis, Slice, Zip};
 
 use super::{
@@ -26,20 +27,6 @@ pub enum Fill {
     Edge,
     /// The values mirrored about the nearest one.
     Reflect,
-}
-
-/// Arithmetic on two tensors.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Binary {
-    Add,
-    Subtract,
-    Multiply,
-    Divide,
-}
-
-pub enum Operand {
-    Signal(Signal),
-    Constant(Array<f64>),
 }
 
 impl Network {
@@ -123,57 +110,6 @@ impl Network {
         self.scale(signal, &numbered, "batch norm", |owners| scale.picked(owners.iter().map(|&owner| owner as usize)))
     }
 
-    /// The tensors are broadcast to one shape.
-    pub fn add(&mut self, a: &Signal, b: &Signal) -> Result<Signal> {
-        let (a, b) = (self.reals(a)?, self.reals(b)?);
-        self.zip([&a, &b], "add", Op::Add, None)
-    }
-
-    pub fn subtract(&mut self, a: &Signal, b: &Signal) -> Result<Signal> {
-        let negated = self.negate(b)?;
-        self.add(a, &negated)
-    }
-
-    /// Real arithmetic on two tensors, of which at least one is a signal.
-    pub fn combine(&mut self, operator: Binary, operands: [Operand; 2]) -> Result<Signal> {
-        use Operand::{Constant, Signal};
-        match (operator, &operands) {
-            (Binary::Add, [Signal(a), Signal(b)]) => self.add(a, b),
-            (Binary::Add, [Signal(a), Constant(b)] | [Constant(b), Signal(a)]) => {
-                self.scale(a, b, "shift", Scale::shifting)
-            }
-            (Binary::Subtract, [Signal(a), Signal(b)]) => self.subtract(a, b),
-            (Binary::Subtract, [Signal(a), Constant(b)]) => {
-                self.scale(a, &(-b).into_shared(), "shift", Scale::shifting)
-            }
-            (Binary::Subtract, [Constant(a), Signal(b)]) => {
-                self.scale(b, a, "shift", |shifts| Scale::exact(vec![-1.0; shifts.len()], shifts))
-            }
-            (Binary::Multiply, [Signal(_), Signal(_)]) => bail!("the product of two activations is not supported"),
-            (Binary::Multiply, [Signal(a), Constant(b)] | [Constant(b), Signal(a)]) => {
-                self.scale(a, b, "scale", multiplying)
-            }
-            (Binary::Divide, [Signal(a), Constant(b)]) => {
-                self.scale(a, b, "scale", |divisors| Scale::dividing(&divisors))
-            }
-            (Binary::Divide, [_, Signal(_)]) => bail!("it divides by an activation, which is not supported"),
-            (_, [Constant(_), Constant(_)]) => bail!("neither of its inputs depends on the model's"),
-        }
-    }
-
-    /// A function of two tensors of codes, which are broadcast to one shape. `kernel` tabulates it
-    /// from their quantizers.
-    pub fn combine_codes(
-        &mut self,
-        [a, b]: [&Signal; 2],
-        kind: &'static str,
-        output: Quantizer,
-        kernel: impl FnOnce(Quantizer, Quantizer) -> Result<CodeTable>,
-    ) -> Result<Signal> {
-        let table = kernel(a.quantizer()?, b.quantizer()?)?;
-        self.zip([a, b], kind, Op::Table(table), Some(output))
-    }
-
     /// Constant codes, broadcast over a tensor of codes so that the two can be combined.
     pub fn constant_beside(&mut self, signal: &Signal, codes: &Array<f64>, quantizer: Quantizer) -> Result<Signal> {
         let (mut signal, mut numbers) = self.align(signal, codes)?;
@@ -198,22 +134,13 @@ impl Network {
             dims[axis] += part.dims()[axis];
         }
         ensure_size(&dims)?;
-        let (mut sum, mut before) = (None, 0);
+        let codes = common_codes(parts);
+        let mut nodes = Vec::new();
         for part in parts {
-            let mut amounts = vec![[0; 2]; dims.len()];
-            amounts[axis] = [before, dims[axis] - before - part.dims()[axis]];
-            before += part.dims()[axis];
-            let part = self.pad(part, &amounts, Fill::Constant(0.0))?;
-            sum = Some(match sum {
-                Some(sum) => self.add(&sum, &part)?,
-                None => part,
-            });
+            let part = if codes.is_some() { part.clone() } else { self.reals(part)? };
+            nodes.push(self.stored_along(&part, axis)?);
         }
-        let sum = sum.context("it has no inputs")?;
-        match common_codes(parts) {
-            Some(codes) => self.codes(&sum, codes),
-            None => Ok(sum),
-        }
+        Ok(Signal { codes, ..Signal::along(self.join(&nodes)?, &dims, axis) })
     }
 
     /// `amounts` has, for each axis, how many values go before and after.
@@ -320,20 +247,6 @@ impl Network {
     fn map_reals(&mut self, signal: &Signal, step: &str, op: Op) -> Result<Signal> {
         let reals = self.reals(signal)?;
         self.map(&reals, step, op, None)
-    }
-
-    /// Adds an elementwise step on two tensors.
-    fn zip(&mut self, [a, b]: [&Signal; 2], kind: &'static str, op: Op, codes: Option<Quantizer>) -> Result<Signal> {
-        let (a, b) = (a.broadcast(b.dims())?, b.broadcast(a.dims())?);
-        // One of the two keeps its node if it can, and the other is stored in the same order.
-        let is_second_kept = !a.is_permutation(self.shape(a.node)) && b.is_permutation(self.shape(b.node));
-        let kept = self.whole(if is_second_kept { &b } else { &a })?;
-        let inputs = match is_second_kept {
-            true => [self.stored_like(&a, &kept)?, kept.node],
-            false => [kept.node, self.stored_like(&b, &kept)?],
-        };
-        let name = self.number(kind);
-        Ok(kept.with(self.push(&name, op, &inputs)?, codes))
     }
 }
 

@@ -1,20 +1,22 @@
 //! Arithmetic, activations, batch norm and softmax.
 
+use std::f64::consts::{FRAC_1_SQRT_2, SQRT_2};
+
 use anyhow::{Context, Result, bail, ensure};
 use ndarray::Zip;
 
 use super::{
     lowering::Lowering,
     node::Node,
-    value::{Constant, Packed, Target, Value, byte, integer_range, is_byte},
+    value::{Constant, Packed, Target, Value, byte, integer_range, is_byte, precision},
 };
 use crate::{
     graph::{Activation, Quantizer, Scale},
     import::{
+        arithmetic::{Binary, Operand},
         engine::Engine,
         kernels,
-        operators::{Binary, Operand},
-        signal::{Signal, axis, broadcast_dims},
+        signal::{Array, Signal, axis, broadcast_dims},
     },
 };
 
@@ -118,13 +120,73 @@ impl<'a> Lowering<'a> {
             "Sigmoid" => Activation::Sigmoid,
             "Tanh" => Activation::Tanh,
             "LeakyRelu" => Activation::LeakyRelu(node.float("alpha", 0.01)?.into()),
-            _ => Activation::LeakyRelu(
+            "HardSigmoid" => {
+                return self
+                    .hard_sigmoid(&self.signal(node, 0)?, [node.float("alpha", 0.2)?, node.float("beta", 0.5)?]);
+            }
+            "HardSwish" => Activation::HardSwish,
+            "Gelu" => match node.text("approximate")?.unwrap_or("none") {
+                "none" => Activation::Gelu,
+                "tanh" => Activation::GeluTanh,
+                other => bail!("its approximation `{other}` is not supported"),
+            },
+            "Swish" if node.float("alpha", 1.0)? == 1.0 => Activation::Silu,
+            "QuickGelu" if node.float("alpha", 1.702)? == 1.0 => Activation::Silu,
+            "PRelu" => Activation::LeakyRelu(
                 self.constant(node, 1)?.scalar().context("only one slope for all channels is supported")?,
             ),
+            operator => bail!("the operator {operator} is supported only with an `alpha` of 1"),
         };
         let has_kernel = matches!(node.operator(), "Sigmoid" | "LeakyRelu");
         let output = if has_kernel { self.fused_output(node, 1)? } else { None };
         self.activated(&self.signal(node, 0)?, activation, output)
+    }
+
+    /// `clip(slope · x + offset, 0, 1)`. PyTorch's has the slope 1/6, which the file holds in float32.
+    pub fn hard_sigmoid(&mut self, signal: &Signal, [slope, offset]: [f32; 2]) -> Result<Signal> {
+        if [slope, offset] == [1.0 / 6.0, 0.5] {
+            return self.network.activate(signal, Activation::HardSigmoid);
+        }
+        let line = |slopes: Vec<f64>| Scale::exact(slopes.clone(), vec![offset.into(); slopes.len()]);
+        let scaled = self.network.scale(signal, &Array::from_elem(&[][..], slope.into()), "scale", line)?;
+        self.network.activate(&scaled, Activation::Clip { low: 0.0, high: 1.0 })
+    }
+
+    /// Before operator set 20, GELU is written out as `x · (1 + erf(x / √2)) / 2`, with its last two
+    /// factors in any order. Gives its result, and the nodes from the `Erf` on that compute it.
+    pub fn written_gelu(&mut self, erf: &'a Node<'a>) -> Result<(Signal, Vec<&'a Node<'a>>)> {
+        const ALONE: &str = "the operator Erf is supported only in a GELU with no quantizer inside: export the model \
+            with operator set 20 or later, which has Gelu";
+        let outline = self.outline;
+        let operand = |node: Option<&Node<'a>>, operator, number| self.operand_beside(node?, operator, number);
+        let before = outline.before(erf, 0);
+        let input = operand(before, "Div", SQRT_2).or(operand(before, "Mul", FRAC_1_SQRT_2)).context(ALONE)?;
+        let sum = outline.only_reader(erf).filter(|&sum| operand(Some(sum), "Add", 1.0).is_some()).context(ALONE)?;
+        let (mut nodes, mut last, mut factors) = (vec![erf, sum], sum, [0, 0]);
+        while factors != [1, 1] {
+            let product = outline.only_reader(last).filter(|reader| reader.is("Mul")).context(ALONE)?;
+            let other = product.inputs().find(|&name| name != last.output()).context(ALONE)?;
+            // How many times the input and a half are among the other operand's factors.
+            let more = match operand(outline.producer(other), "Mul", 0.5) {
+                _ if other == input => [1, 0],
+                Some(halved) if halved == input => [1, 1],
+                _ => operand(Some(product), "Mul", 0.5).map(|_| [0, 1]).context(ALONE)?,
+            };
+            (last, factors) = (product, [factors[0] + more[0], factors[1] + more[1]]);
+            nodes.push(product);
+        }
+        let Some(Value::Signal(signal)) = self.named(input).cloned() else { bail!(ALONE) };
+        Ok((self.network.activate(&signal, Activation::Gelu)?, nodes))
+    }
+
+    /// The other operand of a node that applies this operator with this number, as its type holds it.
+    fn operand_beside(&self, node: &Node<'a>, operator: &str, number: f64) -> Option<&'a str> {
+        let holds_number = |&index: &usize| {
+            let Ok(constant) = self.constant(node, index) else { return false };
+            precision(constant.kind).is_some_and(|precision| constant.scalar().ok() == Some(precision.round(number)))
+        };
+        let places: &[usize] = if operator == "Div" { &[1] } else { &[0, 1] };
+        node.input(1 - places.iter().copied().filter(|_| node.is(operator)).find(holds_number)?)
     }
 
     /// On codes if there is an `output` to fuse with.

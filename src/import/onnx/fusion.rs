@@ -121,8 +121,8 @@ impl<'a> Lowering<'a> {
 
     /// Whether only a quantizer reads a clip, and its clamp does the clip's work.
     pub fn is_redundant(&self, clip: &Node<'a>) -> Result<bool> {
-        let mut after = std::iter::successors(self.outline.only_reader(clip), |node| self.outline.only_reader(node));
-        match after.by_ref().take(LONGEST_CARRY).find(|node| !self.carries_quantizers(node)) {
+        let after = std::iter::successors(self.outline.only_reader(clip), |node| self.outline.only_reader(node));
+        match after.take(LONGEST_CARRY).find(|node| !self.carries_quantizers(node)) {
             Some(reader) if reader.is("QuantizeLinear") => self.is_replaced_by(clip, self.output_target(reader)?),
             _ => Ok(false),
         }

@@ -58,10 +58,15 @@ impl<'a> Lowering<'a> {
         // Constants come first, because fusing a layer needs those of the quantizer after it.
         let (variable, constant): (Vec<_>, Vec<_>) = outline.nodes.iter().partition(|node| outline.is_variable(node));
         let mut left_out: HashSet<_> = stripped.iter().map(|node| node.output()).collect();
+        let mut lowered = HashSet::new();
         for node in constant.into_iter().chain(variable) {
             if left_out.contains(node.output()) || node.inputs().any(|name| left_out.contains(name)) {
                 left_out.extend(node.outputs());
-            } else {
+            } else if (node.domain(), node.operator()) == ("", "Erf") {
+                let (gelu, parts) = self.written_gelu(node).with_context(|| format!("at {node}"))?;
+                lowered.extend(parts.iter().map(|part| part.index));
+                self.define(parts[parts.len() - 1].output(), Value::Signal(gelu))?;
+            } else if !lowered.contains(&node.index) {
                 self.step(node).with_context(|| format!("at {node}"))?;
             }
         }
@@ -169,7 +174,8 @@ impl<'a> Lowering<'a> {
             ("" | "com.microsoft", "DequantizeLinear") => return self.dequantize_linear(node),
             ("", "Pad") => self.pad(node)?,
             ("", "Resize" | "Upsample") => self.resize(node)?,
-            ("", "LeakyRelu" | "PRelu" | "Sigmoid" | "Tanh") => self.activation(node)?,
+            ("", "LeakyRelu" | "PRelu" | "Sigmoid" | "Tanh" | "HardSigmoid" | "HardSwish" | "Swish" | "Gelu")
+            | ("com.microsoft", "Gelu" | "QuickGelu") => self.activation(node)?,
             ("", "BatchNormalization") => self.batch_norm(node)?,
             ("", "Softmax") => self.softmax(node, &self.signal(node, 0)?, self.fused_output(node, 1)?)?,
             ("", "Conv" | "Gemm" | "MatMul") | ("com.microsoft", "FusedConv" | "FusedGemm") => self.weighted(node)?,

@@ -40,7 +40,7 @@ impl<'a> Lowering<'a> {
         let mut layer = Layer { input, weights, bias, product };
         if node.operator().starts_with("Fused") {
             let signal = self.layer(node, &layer, Kernel::Float)?;
-            return self.network.activate(&signal, fused_activation(node)?);
+            return self.fused_activation(node, &signal);
         }
         let kernel = match self.codes_before(node, side as usize)? {
             Some(input) => {
@@ -160,6 +160,25 @@ impl<'a> Lowering<'a> {
         Ok(!node.is("Conv") || packed.grid.scale.per_channel(count)?.into_iter().zip(units).all(is_near))
     }
 
+    /// The activation of ONNX Runtime's `FusedConv` and `FusedGemm`.
+    fn fused_activation(&mut self, node: &Node, signal: &Signal) -> Result<Signal> {
+        let listed = node.attribute("activation_params", AttributeType::FLOATS)?.map_or(&[][..], |list| &list.floats);
+        let alpha = |default| node.float("activation_alpha", listed.first().copied().unwrap_or(default));
+        let activation = match (node.text("activation")?.unwrap_or_default(), listed) {
+            ("Relu", _) => Activation::RELU,
+            ("Clip", &[low, high]) => Activation::Clip { low: low.into(), high: high.into() },
+            ("LeakyRelu", _) => Activation::LeakyRelu(alpha(0.01)?.into()),
+            ("Sigmoid", _) => Activation::Sigmoid,
+            ("Tanh", _) => Activation::Tanh,
+            ("HardSigmoid", _) => {
+                let beta = node.float("activation_beta", listed.get(1).copied().unwrap_or(0.5))?;
+                return self.hard_sigmoid(signal, [alpha(0.2)?, beta]);
+            }
+            (other, _) => bail!("its activation {other} is not supported"),
+        };
+        self.network.activate(signal, activation)
+    }
+
     /// ONNX Runtime's `MatMulNBits`: rows of codes in blocks, several codes to a byte.
     pub fn packed_matmul(&mut self, node: &Node) -> Result<Signal> {
         let level = node.int("accuracy_level", 0)?;
@@ -225,18 +244,4 @@ fn covering_grid(weights: &[f32]) -> Grid {
     let (scale, zero) =
         (Constant::number(DataType::FLOAT, scale.into()), Constant::number(DataType::INT8, zero.into()));
     Grid { scale, zero: Some(zero), axis: 0, block: 0 }
-}
-
-/// The activation of ONNX Runtime's `FusedConv` and `FusedGemm`.
-fn fused_activation(node: &Node) -> Result<Activation> {
-    let listed = node.attribute("activation_params", AttributeType::FLOATS)?.map_or(&[][..], |list| &list.floats);
-    let alpha = node.float("activation_alpha", 0.01)?;
-    Ok(match (node.text("activation")?.unwrap_or_default(), listed) {
-        ("Relu", _) => Activation::RELU,
-        ("Clip", &[low, high]) => Activation::Clip { low: low.into(), high: high.into() },
-        ("LeakyRelu", _) => Activation::LeakyRelu(listed.first().copied().unwrap_or(alpha).into()),
-        ("Sigmoid", _) => Activation::Sigmoid,
-        ("Tanh", _) => Activation::Tanh,
-        (other, _) => bail!("its activation {other} is not supported"),
-    })
 }

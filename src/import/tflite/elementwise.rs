@@ -10,8 +10,9 @@ use super::{
 use crate::{
     graph::{Activation, Quantizer},
     import::{
+        arithmetic::{Binary, Operand},
         engine::Engine,
-        operators::{Binary, Operand, multiplying, step_name},
+        operators::{multiplying, step_name},
         signal::{Array, Signal, broadcast_dims},
     },
 };

@@ -120,6 +120,9 @@ pub fn requantize(engine: Engine, input: Quantizer, output: Quantizer) -> Lanes<
 
 /// An activation that is an operator of its own.
 pub fn activation(engine: Engine, input: Quantizer, activation: Activation, output: Quantizer) -> CodeTable {
+    let through_floats = |function: &dyn Fn(f32) -> f32| {
+        table(input, output, |steps| (function(steps as f32 * input.scale) * output.scale.recip()).round() as i32)
+    };
     match activation {
         Activation::Clip { low, high } => {
             rescaled(input, clamped(Engine::LitertReference, output, [low as f32, high as f32]), Ties::Away)
@@ -135,10 +138,32 @@ pub fn activation(engine: Engine, input: Quantizer, activation: Activation, outp
             let [below, above] = [below, exact].map(|ratio| FixedPoint::new(ratio, Ties::Away));
             table(input, output, |steps| if steps < 0 { below } else { above }.apply(steps))
         }
-        _ => table(input, output, |steps| {
-            (kernels::activate(activation, steps as f32 * input.scale) * output.scale.recip()).round() as i32
-        }),
+        Activation::HardSwish => hard_swish(input, output),
+        // GELU is its argument times a share that is rounded to `f32` first.
+        Activation::Gelu | Activation::GeluTanh => {
+            through_floats(&|x| if x == 0.0 { 0.0 } else { x * (activation.apply(x.into()) / f64::from(x)) as f32 })
+        }
+        Activation::Sigmoid | Activation::Tanh | Activation::HardSigmoid | Activation::Silu => {
+            through_floats(&|x| kernels::activate(activation, x))
+        }
     }
+}
+
+/// Hardswish in 16-bit fixed point: the input on the output's scale, times a gate from 0 to 1.
+fn hard_swish(input: Quantizer, output: Quantizer) -> CodeTable {
+    // The codes are spread over 16 bits first, and the gate's argument has 3 at 2¹⁵.
+    let fine = input.scale / 128.0;
+    let [(value_factor, value_exponent), (gate_factor, gate_exponent)] =
+        [output.scale, 3.0 / 32768.0].map(|scale| FixedPoint::new((fine / scale).into(), Ties::Away).in_16_bits());
+    let times = |x: i32, factor: i32| (x * factor + (1 << 14)) >> 15;
+    let shifted = |x: i32, exponent: i32| (f64::from(x) * 2f64.powi(exponent)).round().clamp(-32768.0, 32767.0) as i32;
+    table(input, output, |steps| {
+        // The last doubling of the argument comes after the product, so that less of it saturates early.
+        let early = (gate_exponent - 1).max(0);
+        let argument = shifted(times(shifted(128 * steps, early), gate_factor), gate_exponent - early);
+        let gate = (argument + (1 << 15)) >> 1;
+        shifted(gate * times(128 * steps, value_factor) / (1 << 15), value_exponent)
+    })
 }
 
 /// The sum of two tensors, or their difference if `sign` is -1.

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     graph::Activation,
-    import::{network::Ending, operators::Binary, signal::Signal, spec::Outputs},
+    import::{arithmetic::Binary, network::Ending, signal::Signal, spec::Outputs},
 };
 
 impl<'a> Lowering<'a> {
@@ -109,6 +109,9 @@ impl<'a> Lowering<'a> {
             }
             "LOGISTIC" => self.activation(operator, Activation::Sigmoid),
             "TANH" => self.activation(operator, Activation::Tanh),
+            "HARD_SWISH" => self.activation(operator, Activation::HardSwish),
+            "GELU" if operator.options(116)?.get(0, false)? => self.activation(operator, Activation::GeluTanh),
+            "GELU" => self.activation(operator, Activation::Gelu),
             "SOFTMAX" => self.softmax(operator),
             "QUANTIZE" => self.quantize(operator),
             "DEQUANTIZE" => self.network.reals(&self.signal(operator, 0)?),

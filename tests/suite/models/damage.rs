@@ -102,7 +102,7 @@ fn deep_nesting_and_shared_references_are_bounded() {
 }
 
 /// Changes a few bytes, as often in small numbers and names as anywhere.
-fn mutated(mut bytes: Vec<u8>, random: &mut ChaCha8Rng) -> Vec<u8> {
+pub fn mutated(mut bytes: Vec<u8>, random: &mut ChaCha8Rng) -> Vec<u8> {
     for _ in 0..random.random_range(1..=3) {
         let (place, other) = (random.random_range(0..bytes.len()), random.random_range(0..bytes.len()));
         match random.random_range(0..6) {

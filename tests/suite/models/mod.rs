@@ -2,6 +2,7 @@
 
 mod damage;
 mod onnx;
+mod recorded;
 mod state_dicts;
 
 use std::{fs, path::PathBuf};

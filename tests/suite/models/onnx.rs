@@ -1,8 +1,8 @@
 //! ONNX graphs that are small enough to work out by hand.
 
 use auditor::{
-    graph::Shape,
-    import::{self, ModelSpec},
+    graph::{Precision, Shape},
+    import::{self, Arithmetic, Engine, ModelSpec},
 };
 use rten_onnx::onnx::{
     AttributeProto, DataLocation, DataType, Dimension, GraphProto, ModelProto, NodeProto, OperatorSetIdProto,
@@ -156,7 +156,8 @@ fn the_input_must_fit_the_images() {
 #[test]
 fn what_is_not_understood_is_refused_by_node_name() {
     for (operator, constants, attributes, cause) in [
-        ("Erf", vec![], vec![], "at node `step 0` (Erf): the operator Erf is not supported"),
+        ("Erf", vec![], vec![], "at node `step 0` (Erf): the operator Erf is supported only in a GELU"),
+        ("LayerNormalization", vec![], vec![], "the operator LayerNormalization is not supported"),
         ("Relu", vec![], vec![int("leak", 1)], "at node `step 0` (Relu): its attribute `leak` is not supported"),
         ("DynamicQuantizeLinear", vec![], vec![], "Dynamic quantization"),
         ("MatMul", vec![floats(&[2, 1], &[1.0, f32::NAN])], vec![], "the tensor `0.1`: it holds NaN"),
@@ -166,6 +167,113 @@ fn what_is_not_understood_is_refused_by_node_name() {
     ] {
         assert_refused(&Chain::new(&[1, 2]).then(operator, constants, attributes).spec(), cause);
     }
+}
+
+fn codes(dims: &[i64], kind: DataType, values: &[i32]) -> TensorProto {
+    TensorProto { dims: dims.into(), data_type: Some(kind), int32_data: values.into(), ..Default::default() }
+}
+
+/// The scale 1/4 and the zero point 8 of uint8 codes.
+fn quarters() -> Vec<TensorProto> {
+    vec![floats(&[], &[0.25]), codes(&[], DataType::UINT8, &[8])]
+}
+
+fn under(engine: Engine, chain: &Chain) -> ModelSpec {
+    ModelSpec { engine: Some(engine), ..chain.spec() }
+}
+
+#[test]
+fn a_product_with_only_its_weights_quantized_is_refused_unless_it_is_simulated() {
+    let product = |operator, attributes| {
+        let weights = vec![codes(&[2, 2], DataType::INT8, &[1, 2, 3, 4]), floats(&[], &[0.5])];
+        let mut chain =
+            Chain::new(&[1, 2]).then("DequantizeLinear", weights, vec![]).then(operator, vec![], attributes);
+        chain.graph.node[0].input.remove(0);
+        chain.graph.node[1].input.insert(0, "x".into());
+        chain
+    };
+    for chain in [product("MatMul", vec![]), product("Gemm", vec![])] {
+        assert_refused(&chain.spec(), "MatMulNBits");
+        assert_eq!(outputs(&import::load(&under(Engine::Simulated, &chain)).unwrap(), &[1.0, 1.0]), [2.0, 3.0]);
+    }
+    assert_eq!(product("Gemm", vec![int("transB", 1)]).run(&[1.0, 1.0]), [1.5, 3.5]);
+}
+
+#[test]
+fn a_fusion_that_cannot_be_predicted_is_refused() {
+    let pair = |chain: Chain, grid: Vec<_>| {
+        chain.then("QuantizeLinear", grid.clone(), vec![]).then("DequantizeLinear", grid, vec![])
+    };
+    let finer = vec![floats(&[], &[0.1]), codes(&[], DataType::UINT8, &[8])];
+    let twice = pair(pair(Chain::new(&[1, 2]), quarters()), finer);
+    assert_refused(&twice.spec(), "set `engine`");
+    assert_refused(&under(Engine::OnnxruntimeAvx2, &twice), "optimized_model_filepath");
+    assert!(import::load(&under(Engine::Simulated, &twice)).is_ok());
+    let idle = pair(Chain::new(&[1, 2]), quarters()).then("Mul", vec![floats(&[], &[1.0])], vec![]).then(
+        "Sigmoid",
+        vec![],
+        vec![],
+    );
+    assert_refused(
+        &under(Engine::OnnxruntimeVnni, &pair(idle, quarters())),
+        "the Mul before it may be merged or removed",
+    );
+}
+
+#[test]
+fn nodes_come_in_any_order_but_not_in_a_circle() {
+    let mut chain =
+        Chain::new(&[1, 2]).then("Neg", vec![], vec![]).then("Relu", vec![], vec![]).then("Neg", vec![], vec![]);
+    chain.graph.node.reverse();
+    assert_eq!(chain.run(&[-1.0, 2.0]), [-1.0, 0.0]);
+    chain.graph.node[2].input[0] = "2".into();
+    assert_refused(&chain.spec(), "in a circle");
+}
+
+#[test]
+fn a_cast_to_float16_marks_the_layers_that_run_in_it() {
+    let cast = |chain: Chain, kind: DataType| {
+        chain.then("Cast", vec![], vec![int("to", kind.0.into()), text("round_mode", "up")])
+    };
+    assert_eq!(import::load(&cast(Chain::new(&[1, 2]), DataType::FLOAT).spec()).unwrap().graph.nodes().len(), 1);
+    let narrow = cast(Chain::new(&[1, 2]).then("Relu", vec![], vec![]), DataType::FLOAT16).then("Tanh", vec![], vec![]);
+    let chain = cast(narrow, DataType::FLOAT).then("Sigmoid", vec![], vec![]);
+    let model = import::load(&chain.spec()).unwrap();
+    let is_narrow: Vec<_> = model.graph.nodes().iter().map(|node| node.precision == Precision::Float16).collect();
+    assert_eq!(is_narrow, [false, false, true, true, false]);
+    assert_eq!(import::load(&under(Engine::Float32, &chain)).unwrap().arithmetic, Arithmetic::Widened);
+}
+
+#[test]
+fn an_integer_input_is_in_codes_and_an_integer_output_is_dequantized() {
+    let mut chain = Chain::new(&[1, 3])
+        .then("DequantizeLinear", quarters(), vec![])
+        .then("Mul", vec![floats(&[], &[0.4])], vec![])
+        .then("QuantizeLinear", quarters(), vec![]);
+    chain.graph.input[0].r#type.as_mut().unwrap().tensor_type.as_mut().unwrap().elem_type = Some(DataType::UINT8);
+    let model = import::load(&under(Engine::Simulated, &chain)).unwrap();
+    assert_eq!(outputs(&model, &[-5.0, 18.0, 12.2]), [-0.75, 1.0, 0.5]);
+    assert_refused(
+        &under(Engine::Simulated, &chain.then("Neg", vec![], vec![])),
+        "the operator Neg is not supported on",
+    );
+}
+
+#[test]
+fn a_sequence_is_convolved_and_pooled_along_its_length() {
+    let list = |name, ints: &[i64]| AttributeProto { ints: ints.into(), ..attribute(name) };
+    let chain = Chain::new(&[1, 2, 4])
+        .then("Conv", vec![floats(&[1, 2, 2], &[1.0, 2.0, 0.0, -1.0])], vec![list("pads", &[1, 0])])
+        .then("MaxPool", vec![], vec![list("kernel_shape", &[2]), list("strides", &[2])]);
+    assert_eq!(import::load(&chain.spec()).unwrap().graph.input_shape(), Shape::new(2, 1, 4));
+    assert_eq!(chain.run(&[1.0, 2.0, 3.0, 4.0, 0.0, 1.0, 0.0, 5.0]), [4.0, 8.0]);
+}
+
+#[test]
+fn a_dense_layer_takes_each_row_and_a_batch_is_not_mixed() {
+    let chain = Chain::new(&[1, 2, 2]).then("MatMul", vec![floats(&[2, 1], &[1.0, 10.0])], vec![]);
+    assert_eq!(chain.run(&[1.0, 2.0, 3.0, 4.0]), [21.0, 43.0]);
+    assert_refused(&Chain::new(&[2, 3]).then("Reshape", vec![ints(&[1, 6])], vec![]).spec(), "taken to be a batch");
 }
 
 #[test]
