@@ -15,6 +15,8 @@ pub enum Engine {
     FbgemmVnni,
     OnednnAvx2,
     OnednnVnni,
+    /// PyTorch's default on Linux with AVX-512 VNNI, which picks fbgemm or onednn for each layer.
+    X86Vnni,
     Qnnpack,
     OnnxruntimeAvx2,
     OnnxruntimeVnni,
@@ -33,11 +35,12 @@ pub enum Engine {
 }
 
 impl Engine {
-    pub const ALL: [Self; 13] = [
+    pub const ALL: [Self; 14] = [
         Self::FbgemmAvx2,
         Self::FbgemmVnni,
         Self::OnednnAvx2,
         Self::OnednnVnni,
+        Self::X86Vnni,
         Self::Qnnpack,
         Self::OnnxruntimeAvx2,
         Self::OnnxruntimeVnni,
@@ -55,6 +58,7 @@ impl Engine {
             Self::FbgemmVnni => "fbgemm-vnni",
             Self::OnednnAvx2 => "onednn-avx2",
             Self::OnednnVnni => "onednn-vnni",
+            Self::X86Vnni => "x86-vnni",
             Self::Qnnpack => "qnnpack",
             Self::OnnxruntimeAvx2 => "onnxruntime-avx2",
             Self::OnnxruntimeVnni => "onnxruntime-vnni",
@@ -120,11 +124,9 @@ fn advice(name: &str) -> Option<String> {
         )
     };
     Some(match name {
-        "x86" => format!(
-            "{}. With VNNI, PyTorch's x86 engine mixes fbgemm and onednn, so set `torch.backends.quantized.engine` to \
-             \"fbgemm\" there",
-            by_processor("avx512_vnni", Engine::FbgemmVnni, Engine::FbgemmAvx2)
-        ),
+        "x86" | "x86-avx2" => {
+            by_processor("avx512_vnni", Engine::X86Vnni, Engine::FbgemmAvx2) + ". Outside Linux, x86 is always fbgemm"
+        }
         "fbgemm" => by_processor("avx512_vnni", Engine::FbgemmVnni, Engine::FbgemmAvx2),
         "onednn" | "mkldnn" | "dnnl" => by_processor("vnni", Engine::OnednnVnni, Engine::OnednnAvx2),
         "onnxruntime" | "onnx-runtime" | "onnx" | "ort" | "cpuexecutionprovider" => {

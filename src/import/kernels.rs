@@ -19,19 +19,7 @@ impl Weights {
         self.filter.groups > 1 && self.filter.depth() == 1 && self.filter.width() == 1
     }
 
-    /// Whether fbgemm runs it on its depthwise kernel, which has no form for VNNI.
-    fn suits_fbgemm_depthwise(&self) -> bool {
-        let (filter, window) = (&self.filter, self.filter.window);
-        let side = window.kernel[0];
-        filter.depth() == 1
-            && filter.width() <= 2
-            && filter.groups.is_multiple_of(8)
-            && [3, 5, 7].contains(&side)
-            && window.stride.iter().all(|&stride| stride <= 2)
-            && window == Window { stride: window.stride, ..Window::sliding([side; 2]).padded([side / 2; 2]) }
-    }
-
-    fn into_conv(self, input: Quantizer, output: Quantizer, pairing: Pairing, requantize: Requantize) -> IntConv {
+    pub fn into_conv(self, input: Quantizer, output: Quantizer, pairing: Pairing, requantize: Requantize) -> IntConv {
         IntConv {
             filter: self.filter,
             weight_zero: self.zeros,
@@ -42,13 +30,13 @@ impl Weights {
         }
     }
 
-    fn each(&self, of_scale: impl Fn(f32) -> f32) -> Vec<f32> {
+    pub fn each(&self, of_scale: impl Fn(f32) -> f32) -> Vec<f32> {
         self.scales.iter().map(|&scale| of_scale(scale)).collect()
     }
 }
 
 /// Adds no bias, and rounds before it adds the zero point.
-fn scaling(multiplier: Vec<f32>, output: Quantizer) -> Requantize {
+pub fn scaling(multiplier: Vec<f32>, output: Quantizer) -> Requantize {
     let count = multiplier.len();
     Requantize {
         integer_bias: vec![0; count],
@@ -71,59 +59,6 @@ pub fn integer_bias(steps: impl Iterator<Item = f32>) -> Result<Vec<i32>> {
         Ok(steps.round_ties_even() as i32)
     };
     steps.map(round).collect()
-}
-
-/// A convolution or dense layer on one of PyTorch's engines.
-pub fn torch_conv(
-    engine: Engine,
-    weights: Weights,
-    bias: &[f32],
-    input: Quantizer,
-    output: Quantizer,
-) -> Result<IntConv> {
-    let units = weights.each(|scale| input.scale * scale);
-    let with_units = |convert: fn(f32, f32) -> f32| bias.iter().zip(&units).map(move |(&b, &unit)| convert(b, unit));
-    let requantize = match engine {
-        Engine::Qnnpack => Requantize {
-            integer_bias: integer_bias(with_units(|bias, unit| bias * unit.recip()))?,
-            ..scaling(units.iter().map(|unit| unit * output.scale.recip()).collect(), output)
-        },
-        Engine::OnednnAvx2 | Engine::OnednnVnni => {
-            let twice_inverted = |scale: f32| scale.recip().recip();
-            let weight_scale = |scale| if weights.is_dense { twice_inverted(scale) } else { scale };
-            Requantize {
-                gain: weights.each(|scale| twice_inverted(input.scale) * weight_scale(scale)),
-                bias: bias.into(),
-                zero_inside: output.zero as f32,
-                zero_after: 0.0,
-                ..scaling(vec![output.scale.recip(); units.len()], output)
-            }
-        }
-        _ => {
-            let (bias, bias_gain) = match (weights.is_per_channel, weights.suits_fbgemm_depthwise()) {
-                (true, _) => (with_units(|bias, unit| bias / unit).collect(), 1.0),
-                (false, true) => (with_units(|bias, unit| bias * unit.recip()).collect(), 1.0),
-                (false, false) => (bias.into(), units[0].recip()),
-            };
-            Requantize { bias, bias_gain, ..scaling(units.iter().map(|unit| unit / output.scale).collect(), output) }
-        }
-    };
-    let pairing = match engine {
-        Engine::FbgemmAvx2 => Pairing::Flattened,
-        Engine::FbgemmVnni if weights.suits_fbgemm_depthwise() => Pairing::Flattened,
-        Engine::OnednnAvx2 if !weights.is_depthwise() => {
-            let filter = &weights.filter;
-            ensure!(
-                filter.groups == 1
-                    || filter.depth() == 1
-                    || filter.depth().is_multiple_of(4) && filter.width().is_multiple_of(4),
-                "how {engine} saturates is known only for groups of one input channel, or of multiples of four"
-            );
-            Pairing::WithinTap
-        }
-        _ => Pairing::None,
-    };
-    Ok(weights.into_conv(input, output, pairing, requantize))
 }
 
 /// A convolution or dense layer that multiplies its biased sums by one `f32`, as ONNX Runtime and
@@ -202,18 +137,8 @@ pub fn through_floats(input: Quantizer, function: impl Fn(f32) -> f32, output: Q
     CodeTable::unary(whole(input).low, whole(output), |code| output.code(function(input.value(code))))
 }
 
-/// An activation in PyTorch. qnnpack has tables of its own for sigmoid and tanh.
-pub fn torch_activation(engine: Engine, input: Quantizer, activation: Activation, output: Quantizer) -> CodeTable {
-    CodeTable::unary(0, whole(output), |code| match (engine, activation) {
-        (Engine::Qnnpack, Activation::Sigmoid | Activation::Tanh) => {
-            output.code(activate(activation, input.value(code)))
-        }
-        _ => output.code(activate(activation, fused_value(code, input))),
-    })
-}
-
 /// How PyTorch's vector kernels dequantize.
-fn fused_value(code: i32, quantizer: Quantizer) -> f32 {
+pub fn fused_value(code: i32, quantizer: Quantizer) -> f32 {
     (code as f32).mul_add(quantizer.scale, -quantizer.zero as f32 * quantizer.scale)
 }
 

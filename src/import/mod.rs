@@ -2,6 +2,7 @@
 //! not understood is refused.
 
 mod arithmetic;
+mod archive;
 mod engine;
 mod filters;
 mod format;
@@ -12,6 +13,7 @@ mod network;
 mod onnx;
 mod operators;
 pub mod pickle;
+mod pt2;
 mod signal;
 mod spec;
 mod tensor;
@@ -67,6 +69,7 @@ pub fn load(spec: &ModelSpec) -> Result<Model> {
         let lower = || match format {
             Format::Onnx => onnx::lower(bytes, spec),
             Format::Tflite => tflite::lower(bytes, spec),
+            Format::Pt2 => pt2::lower(bytes, spec),
             Format::Weights(container) => torch::lower(bytes, container, spec),
         };
         let (lowered, hash) = rayon::join(lower, || Sha256::digest(bytes));
@@ -108,14 +111,15 @@ pub fn needs(file: &Path, key: Option<&str>) -> Result<Needs> {
     with_file(file, |bytes, format| match format {
         Format::Onnx => onnx::needs(bytes),
         Format::Tflite => tflite::needs(bytes),
+        Format::Pt2 => pt2::needs(bytes),
         Format::Weights(container) => torch::needs(bytes, container, key),
     })
 }
 
-/// Layer lists that fit a state dict's names and shapes, likeliest first. A file with a graph has none.
+/// Layer lists that fit a state dict's names and shapes, likeliest first. A file that holds a graph has none.
 pub fn guess_layers(file: &Path, key: Option<&str>, input: Shape) -> Result<Vec<LayerList>> {
     with_file(file, |bytes, format| match format {
-        Format::Onnx | Format::Tflite => Ok(Vec::new()),
+        Format::Onnx | Format::Tflite | Format::Pt2 => Ok(Vec::new()),
         Format::Weights(container) => torch::guess_layers(bytes, container, key, input),
     })
 }

@@ -154,10 +154,6 @@ impl Network {
         Ok(())
     }
 
-    pub fn quantize(&mut self, input: NodeId, quantizer: Quantizer) -> Result<NodeId> {
-        self.follow(input, "quantize", Op::Quantize(quantizer))
-    }
-
     pub fn dequantize(&mut self, codes: NodeId, quantizer: Quantizer) -> Result<NodeId> {
         if let Some(known) = self.dequantized.iter().find(|known| (known.0, known.1) == (codes, quantizer)) {
             return Ok(known.2);
@@ -169,16 +165,6 @@ impl Network {
 
     pub fn clip_codes(&mut self, codes: NodeId, step: &str, low: i32, high: i32) -> Result<NodeId> {
         self.follow(codes, step, Op::Activation(Activation::Clip { low: low.into(), high: high.into() }))
-    }
-
-    /// Stores a tensor as a vector in channel, row, column order.
-    pub fn flatten(&mut self, input: NodeId) -> Result<NodeId> {
-        let shape = self.shape(input);
-        if shape.pixels() == 1 {
-            return Ok(input);
-        }
-        let sources = (0..shape.len()).map(|planar| Some(shape.stored_index(planar) as u32)).collect();
-        self.follow(input, "flatten", Op::Gather { sources, shape: Shape::vector(shape.len()) })
     }
 
     /// The function whose outputs are a tensor's real values, in its own order. It has no settings or external data.

@@ -140,7 +140,10 @@ impl<'a> Value<'a> {
     /// The `module.name` that Python would call to make this object, and the tuple of arguments.
     pub fn call(self) -> Option<(&'a str, Self)> {
         let Object::Call(call) = self.object() else { return None };
-        Some((self.at(call.callee).global()?, self.at(call.arguments)))
+        // Before 1.6, PyTorch stored a module's class as `("module", class, file, source)`.
+        let callee = self.at(call.callee);
+        let callee = callee.persistent().and_then(|id| id.item(1)).unwrap_or(callee);
+        Some((callee.global()?, self.at(call.arguments)))
     }
 
     /// What Python would pass to the object's `__setstate__`.

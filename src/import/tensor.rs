@@ -30,6 +30,10 @@ impl Element {
         }
     }
 
+    pub fn is_float(self) -> bool {
+        matches!(self, Self::F64 | Self::F32 | Self::F16 | Self::BF16)
+    }
+
     /// The type in which a layer runs if its weights have this one.
     pub fn precision(self) -> Precision {
         match self {

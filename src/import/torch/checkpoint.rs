@@ -7,13 +7,19 @@ use candle_core::safetensors::SliceSafetensors;
 use safetensors::Dtype;
 
 use super::{
-    state::{Quantization, StateDict, Tensor, join, last_part, some_of, weight_owner},
+    names::{is_within, join, last_part, some_of},
+    pickled::{Module, attributes},
+    state::{StateDict, weight_owner},
     storage::{Reference, Storages},
+    tensor::{Packed, Quantization, Scaling, Tensor},
 };
-use crate::import::{
-    format::Container,
-    pickle::{Pickle, Value},
-    tensor::Element,
+use crate::{
+    graph::Precision,
+    import::{
+        format::Container,
+        pickle::{Pickle, Value},
+        tensor::Element,
+    },
 };
 
 /// How deep dictionaries and modules may nest.
@@ -21,11 +27,18 @@ const DEEPEST: usize = 32;
 /// The most dictionary entries that are looked at. Shared references can multiply them.
 const MOST_VISITS: usize = 1 << 21;
 const LONGEST_NAME: usize = 1024;
+const MALFORMED: &str = "its description is malformed";
 
-pub fn read<'a>(file: &'a [u8], container: Container, key: Option<&str>) -> Result<StateDict<'a>> {
+pub struct Checkpoint<'a> {
+    pub state: StateDict<'a>,
+    /// Given if a whole module was pickled.
+    pub module: Option<Module>,
+}
+
+pub fn read<'a>(file: &'a [u8], container: Container, key: Option<&str>) -> Result<Checkpoint<'a>> {
     let key = key.unwrap_or_default();
-    let (state, prefix) = match container {
-        Container::Safetensors => (read_safetensors(file)?, key),
+    let (Checkpoint { state, module }, prefix) = match container {
+        Container::Safetensors => (Checkpoint { state: read_safetensors(file)?, module: None }, key),
         Container::Zip => {
             let (pickle, storages) = Storages::of_zip(file)?;
             Reader::new(storages).read(Pickle::parse(&pickle)?.root(), key)?
@@ -38,7 +51,13 @@ pub fn read<'a>(file: &'a [u8], container: Container, key: Option<&str>) -> Resu
     let state = if prefix.is_empty() { state } else { state.narrow(prefix)? };
     ensure!(prefix.is_empty() || state.names().next().is_some(), "it holds no tensors under the key `{key}`");
     ensure!(state.weighted_layers().next().is_some(), "it holds no layer's weights");
-    Ok(state)
+    Ok(Checkpoint { state, module })
+}
+
+/// Reads a file in which `torch.save` wrote one tensor.
+pub fn read_tensor(file: &[u8]) -> Result<Tensor<'_>> {
+    let (pickle, storages) = Storages::of_zip(file)?;
+    Reader::new(storages).rebuild(Pickle::parse(&pickle)?.root(), 0)
 }
 
 fn read_safetensors(file: &[u8]) -> Result<StateDict<'_>> {
@@ -79,13 +98,11 @@ impl<'a> Reader<'a> {
     }
 
     /// Returns what is left of the key too, which is a prefix of names inside the state dict.
-    fn read<'k>(mut self, root: Value, key: &'k str) -> Result<(StateDict<'a>, &'k str)> {
+    fn read<'k>(mut self, root: Value, key: &'k str) -> Result<(Checkpoint<'a>, &'k str)> {
         let mut found = Vec::new();
         self.search(root, "", 0, &mut HashSet::new(), &mut found)?;
         let paths: Vec<_> = found.iter().map(|(path, _)| path.as_str()).collect();
-        let is_in =
-            |inner: &str, outer: &str| outer.is_empty() || inner == outer || inner.starts_with(&format!("{outer}."));
-        let chosen: Vec<_> = found.iter().filter(|(path, _)| is_in(path, key) || is_in(key, path)).collect();
+        let chosen: Vec<_> = found.iter().filter(|(path, _)| is_within(path, key) || is_within(key, path)).collect();
         let (path, value) = match chosen[..] {
             [only] => only,
             _ if found.is_empty() => bail!("it holds no state dict: save `model.state_dict()`"),
@@ -93,7 +110,15 @@ impl<'a> Reader<'a> {
             _ => bail!("it holds several state dicts: set `key` to one of {}", some_of(&paths)),
         };
         self.collect(*value, "", 0)?;
-        Ok((self.state, key.get(path.len()..).unwrap_or_default().trim_start_matches('.')))
+        let rest = key.get(path.len()..).unwrap_or_default().trim_start_matches('.');
+        let metadata = value.state().and_then(|state| state.get("_metadata"));
+        for (module, entry) in metadata.map(|metadata| self.members(metadata, "", 0)).transpose()?.unwrap_or_default() {
+            self.state.versions.extend(entry.get("version").and_then(Value::int).map(|version| (module, version)));
+        }
+        let child = |module, name| attributes(module)?.get("_modules")?.get(name);
+        let module = rest.split_terminator('.').try_fold(*value, child).filter(|&module| attributes(module).is_some());
+        let module = module.map(|module| Module::read(module, "")).transpose()?;
+        Ok((Checkpoint { state: self.state, module }, rest))
     }
 
     /// Lists the state dicts and modules in an object, with the keys that lead to them.
@@ -150,13 +175,6 @@ impl<'a> Reader<'a> {
             let path = join(prefix, &name);
             match (attributes(value), name.as_str()) {
                 (Some(_), "_parameters" | "_buffers" | "_modules") => self.collect(member, prefix, depth + 1)?,
-                (Some(_), "stride" | "padding" | "dilation" | "groups" | "eps") => {
-                    let numbers = member.float().into_iter().chain(member.items().take(2).filter_map(Value::float));
-                    self.state.settings.insert(path, numbers.collect());
-                }
-                (Some(_), "padding_mode") => {
-                    ensure!(member.text() == Some("zeros"), "`{prefix}` pads with something other than zeros");
-                }
                 (Some(_), _) => {}
                 (None, _) if attributes(member).is_some() => self.collect(member, &path, depth + 1)?,
                 (None, _) if last_part(&name) == "_packed_params" => {
@@ -180,9 +198,14 @@ impl<'a> Reader<'a> {
     }
 
     fn rebuild(&mut self, value: Value, depth: usize) -> Result<Tensor<'a>> {
-        const MALFORMED: &str = "its description is malformed";
         let (mut function, mut arguments) = value.call().filter(|_| depth < 4).context(MALFORMED)?;
         if function == "torch._tensor._rebuild_from_type_v2" {
+            if let Some(class) = arguments.item(1).and_then(Value::global).filter(|class| class.starts_with("torchao."))
+            {
+                return self
+                    .rebuild_packed(last_part(class), arguments, depth)
+                    .with_context(|| format!("torchao's {}", last_part(class)));
+            }
             let inner = arguments.item(0).and_then(Value::global).zip(arguments.item(2));
             (function, arguments) = inner.context(MALFORMED)?;
         }
@@ -198,7 +221,6 @@ impl<'a> Reader<'a> {
             "_rebuild_sparse_tensor" => bail!("it is sparse: save it after `.to_dense()`"),
             _ => bail!("it is made by {function}, which is not supported"),
         }
-        let size = |value: Value| value.int().and_then(|int| usize::try_from(int).ok()).context(MALFORMED);
         let sizes = |index: usize| argument(index)?.items().take(64).map(size).collect::<Result<Vec<_>>>();
         let Reference { key, element } = Reference::of(argument(0)?.persistent().context(MALFORMED)?)?;
         let mut tensor =
@@ -207,6 +229,36 @@ impl<'a> Reader<'a> {
             tensor.quantization = Some(self.quantization(argument(4)?, &tensor.shape, depth)?);
         }
         Ok(tensor)
+    }
+
+    /// Reads `(function, class, (class, type, ...), attributes)`.
+    fn rebuild_packed(&mut self, class: &str, arguments: Value, depth: usize) -> Result<Tensor<'a>> {
+        ensure!(
+            ["Int8Tensor", "IntxUnpackedToInt8Tensor"].contains(&class),
+            "it is not supported: quantize with Int8WeightOnlyConfig or IntxWeightOnlyConfig"
+        );
+        let attributes = arguments.item(3).context(MALFORMED)?;
+        let attribute = |name: &str| attributes.get(name).filter(|value| !value.is_none());
+        ensure!(
+            ["act_quant_kwargs", "activation_quantization", "act_pre_scale"]
+                .into_iter()
+                .all(|name| attribute(name).is_none()),
+            "it quantizes or scales its input too, as dynamic quantization does, and only weight-only tensors are supported"
+        );
+        let mut part = |name: &str| attribute(name).map(|value| self.rebuild(value, depth + 1)).transpose();
+        let (mut codes, scales, zeros) =
+            (part("qdata")?.context(MALFORMED)?, part("scale")?.context(MALFORMED)?, part("zero_point")?);
+        let block =
+            attribute("block_size").context(MALFORMED)?.items().take(64).map(size).collect::<Result<Vec<_>>>()?;
+        let precision = match arguments.item(2).and_then(|inner| inner.item(1)?.global()) {
+            Some("torch.float16") => Precision::Float16,
+            Some("torch.bfloat16") => Precision::Bfloat16,
+            _ => Precision::Float32,
+        };
+        let scaling =
+            if class == "Int8Tensor" && block.last() == codes.shape.last() { Scaling::Sums } else { Scaling::Weights };
+        codes.packed = Some(Rc::new(Packed { scales, zeros, block, precision, scaling }));
+        Ok(codes)
     }
 
     /// Reads `(scheme, scale, zero point)`, or `(scheme, scales, zero points, axis)`.
@@ -238,16 +290,12 @@ impl<'a> Reader<'a> {
     }
 }
 
+fn size(value: Value) -> Result<usize> {
+    value.int().and_then(|int| usize::try_from(int).ok()).context(MALFORMED)
+}
+
 fn is_tensor(value: Value) -> bool {
     let makes_tensor =
         |name: &str| name.starts_with("torch") && name.contains("._rebuild_") || name.ends_with(".Parameter");
     value.call().is_some_and(|(name, _)| makes_tensor(name))
-}
-
-/// The attributes of a `torch.nn.Module`.
-fn attributes(value: Value<'_>) -> Option<Value<'_>> {
-    const MOST_ATTRIBUTES: usize = 256;
-    let has_modules =
-        |state: &Value| state.entries().take(MOST_ATTRIBUTES).any(|(key, _)| key.text() == Some("_modules"));
-    value.state().filter(has_modules)
 }

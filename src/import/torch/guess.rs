@@ -7,8 +7,9 @@
 use std::{cmp::Reverse, collections::HashMap};
 
 use super::{
+    names::{last_part, parent},
     shapes::{square, window},
-    state::{StateDict, join, last_part, parent, weight_owner},
+    state::{StateDict, weight_owner},
 };
 use crate::{
     graph::{Shape, Window},
@@ -21,8 +22,9 @@ const MOST_FITS: usize = 8;
 /// How much worse than the best a fit may be.
 const MARGIN: u32 = 5;
 
-pub fn layers(state: &StateDict, input: Shape) -> Vec<LayerList> {
-    let Some(parts) = Parts::of(state, input) else { return Vec::new() };
+/// `stated` has the layers that a pickled module holds, whose settings need no guess.
+pub fn layers(state: &StateDict, stated: &[&Layer], input: Shape) -> Vec<LayerList> {
+    let Some(parts) = Parts::of(state, stated, input) else { return Vec::new() };
     let mut lists = Vec::new();
     // Names alone cannot tell a residual block from a plain stage, so the best of both are offered.
     for styles in [vec![Style::RESIDUAL], Style::plain().collect()] {
@@ -139,7 +141,7 @@ impl Fit {
 }
 
 struct Parts<'s> {
-    state: &'s StateDict<'s>,
+    stated: &'s [&'s Layer],
     /// A prefix of all names that the list leaves out.
     wrapper: &'s str,
     input: Shape,
@@ -148,7 +150,7 @@ struct Parts<'s> {
 }
 
 impl<'s> Parts<'s> {
-    fn of(state: &'s StateDict, mut input: Shape) -> Option<Self> {
+    fn of(state: &'s StateDict, stated: &'s [&'s Layer], mut input: Shape) -> Option<Self> {
         let usable = state.weighted_layers().filter(|(_, weight)| weight.shape.len() > 1 && weight.len() > 0);
         let mut all: Vec<_> =
             usable.map(|(name, weight)| Weighted { name, shape: &weight.shape, norm: None, inputs: 0 }).collect();
@@ -190,7 +192,7 @@ impl<'s> Parts<'s> {
         for conv in convs.iter_mut().filter(|conv| !conv.is_shortcut()) {
             (conv.inputs, channels) = (channels, conv.shape[0]);
         }
-        Some(Self { state, wrapper, input, convs, dense })
+        Some(Self { stated, wrapper, input, convs, dense })
     }
 
     fn fits(&self, style: Style) -> Vec<Fit> {
@@ -307,19 +309,13 @@ impl<'s> Parts<'s> {
 
     /// Appends a convolution and its batch norm. A pickled module knows its own settings.
     fn conv(&self, mut fit: Fit, conv: &Weighted, stride: usize, is_padded: bool) -> Option<Fit> {
-        let setting = |name: &str| match self.state.settings.get(&join(conv.name, name))?[..] {
-            [rows, columns] => Some([rows as usize, columns as usize]),
-            _ => None,
-        };
         let padding = [2, 3].map(|axis| if is_padded { (conv.shape[axis] - 1) / 2 } else { 0 });
-        let layer = Layer::Conv {
-            name: self.listed(conv.name),
-            stride: setting("stride").unwrap_or([stride; 2]),
-            padding: Padding::Each(setting("padding").unwrap_or(padding)),
-            dilation: setting("dilation").unwrap_or([1; 2]),
-            groups: fit.image.channels / conv.shape[1],
-            eps: EPS,
+        let (stride, padding, dilation) = match self.stated(conv.name) {
+            Some(&Layer::Conv { stride, padding, dilation, .. }) => (stride, padding, dilation),
+            _ => ([stride; 2], Padding::Each(padding), [1; 2]),
         };
+        let (name, groups) = (self.listed(conv.name), fit.image.channels / conv.shape[1]);
+        let layer = Layer::Conv { name, stride, padding, dilation, groups, eps: EPS };
         fit.image = window(&layer, conv.shape, fit.image).ok()?.0.output(fit.image, conv.shape[0]).ok()?;
         fit.layers.push(layer);
         fit.layers.extend(self.norm(conv));
@@ -327,8 +323,12 @@ impl<'s> Parts<'s> {
     }
 
     fn norm(&self, layer: &Weighted) -> Option<Layer> {
-        let eps = self.state.settings.get(&join(layer.norm?, "eps")).and_then(|eps| eps.first().copied());
-        Some(Layer::BatchNorm { name: self.listed(layer.norm?), eps: eps.unwrap_or(EPS) })
+        let eps = if let Some(&Layer::BatchNorm { eps, .. }) = self.stated(layer.norm?) { eps } else { EPS };
+        Some(Layer::BatchNorm { name: self.listed(layer.norm?), eps })
+    }
+
+    fn stated(&self, name: &str) -> Option<&Layer> {
+        self.stated.iter().copied().find(|layer| layer.name() == Some(name))
     }
 
     /// Appends the dense layers, if the image fits them.

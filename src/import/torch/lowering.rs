@@ -1,340 +1,275 @@
-//! Walks a layer list, and lowers the layers that have no weights.
+//! Lowers the steps of a layer list, once their quantizers have been placed.
 
 use anyhow::{Context, Result, bail, ensure};
 
 use super::{
-    quantizers::{Quantizers, Slot},
-    state::{StateDict, join},
+    kernels,
+    memory::Memory,
+    placement::{Place, Reads},
+    shapes::{image, part_of, pool_window, shuffled_channels, sides_of},
+    steps::{Step, Steps},
+    weighted::WeightedLayers,
 };
 use crate::{
-    graph::{Activation, Builder, IntPool, NodeId, Op, PoolRule, Quantizer, Rounding, Shape, Window},
+    graph::{Activation, Quantizer, Window},
     import::{
         engine::Engine,
-        kernels,
-        layers::{Layer, Pool, Word},
+        kernels::{add, whole},
+        layers::{Layer, Word},
         network::{Network, adaptive_window},
+        operators::{Average, Fill, step_name},
+        signal::{Layout::ChannelsFirst, Signal},
     },
 };
 
-/// A tensor between two layers.
-#[derive(Clone, Copy)]
-pub struct Signal {
-    pub node: NodeId,
-    /// Given if the node holds codes. Its range is what the codes can reach.
-    pub codes: Option<Quantizer>,
-    /// Whether PyTorch sees a vector. The node keeps the image's shape.
-    pub is_flat: bool,
-    /// Whether PyTorch stores it with the channels last, which changes how it rounds an average.
-    pub is_channels_last: bool,
-    /// Whether quantizing or dequantizing here is the same as right after the last weighted layer.
-    pub is_movable: bool,
-}
-
-impl Signal {
-    fn at(self, node: NodeId, codes: Option<Quantizer>) -> Self {
-        Self { node, codes, ..self }
-    }
+/// A step's result, as each kind of reader sees it.
+struct Value {
+    quantized: Signal,
+    float: Signal,
+    memory: Memory,
 }
 
 pub struct Lowering<'s> {
-    pub state: &'s StateDict<'s>,
     pub network: Network,
-    pub quantizers: Quantizers<'s>,
-    /// Given for a converted model.
-    pub integer_engine: Option<Engine>,
-    is_widened: bool,
-    wrapper: &'s str,
-    /// The full prefix of the last layer that had weights.
-    pub last_weighted: String,
+    pub weighted: WeightedLayers<'s>,
 }
 
-impl<'s> Lowering<'s> {
-    pub fn new(
-        state: &'s StateDict<'s>,
-        wrapper: &'s str,
-        network: Network,
-        quantizers: Quantizers<'s>,
-        engine: Option<Engine>,
-    ) -> Self {
-        let integer_engine = engine.filter(|&engine| !matches!(engine, Engine::Simulated | Engine::Float32));
-        let is_widened = engine == Some(Engine::Float32);
-        Self { state, network, quantizers, integer_engine, is_widened, wrapper, last_weighted: String::new() }
-    }
-
-    /// `first` names the first layer with weights. Returns the node of the outputs.
-    pub fn run(mut self, layers: &[Layer], first: &str) -> Result<(Network, NodeId)> {
-        let mut signal =
-            Signal { node: Builder::INPUT, codes: None, is_flat: false, is_channels_last: false, is_movable: true };
-        let first = self.prefix(first);
-        self.compute_as(&first);
-        let starts_in_float = self.state.peek(&first, "weight").is_some_and(|weight| weight.quantization.is_none());
-        if self.integer_engine.is_none() || !starts_in_float {
-            signal = self.observe(signal, Slot::Input, false).context("the model's input")?;
+impl Lowering<'_> {
+    /// Returns the last step's result.
+    pub fn run(&mut self, steps: &Steps, places: &[Place], input: Signal) -> Result<Signal> {
+        let mut values: Vec<Value> = Vec::new();
+        for (step, &place) in steps.all.iter().zip(places) {
+            let read = |&input: &usize| match place.reads {
+                Reads::Quantized => values[input].quantized.clone(),
+                Reads::Float => values[input].float.clone(),
+            };
+            let mut inputs: Vec<_> = step.inputs.iter().map(read).collect();
+            inputs.extend(step.layer.is_none().then(|| input.clone()));
+            let memories: Vec<_> = step.inputs.iter().map(|&input| values[input].memory).collect();
+            let shape = self.network.shape(inputs[0].node);
+            let value = self.step(step, place, &inputs, &memories);
+            values.push(value.with_context(|| format!("at {}, on an input of {shape}", step.describe()))?);
         }
-        signal = self.sequence(layers, signal)?;
-        let output = self.reals(signal)?;
-        Ok((self.network, output))
+        Ok(values.pop().map_or(input, |last| last.quantized))
     }
 
-    /// Marks the layers from here on as running in the type of this layer's weights.
-    pub fn compute_as(&mut self, layer: &str) {
-        if let Some((_, weight)) = self.state.weighted_layers().find(|&(name, _)| name == layer && !self.is_widened) {
-            self.network.compute_in(weight.element.precision());
-        }
-    }
-
-    /// The prefix of a listed layer's tensors.
-    pub fn prefix(&self, name: &str) -> String {
-        join(self.wrapper, name)
-    }
-
-    fn sequence(&mut self, mut layers: &[Layer], mut signal: Signal) -> Result<Signal> {
-        while let Some(layer) = layers.split_off_first() {
-            let shape = self.network.shape(signal.node);
-            signal = self
-                .layer(layer, &mut layers, signal)
-                .with_context(|| format!("at {layer}, on an input of {shape}"))?;
-        }
-        Ok(signal)
-    }
-
-    /// Takes from `rest` the layers that are fused with this one.
-    fn layer(&mut self, layer: &Layer, rest: &mut &[Layer], signal: Signal) -> Result<Signal> {
-        let shape = self.network.shape(signal.node);
-        let window = |pool: &Pool| {
-            ensure!(
-                (0..2).all(|axis| pool.padding[axis] <= pool.kernel[axis] / 2),
-                "its padding is over half its window"
-            );
-            Ok(Window {
-                stride: pool.stride,
-                ceil: pool.ceil_mode,
-                ..Window::sliding(pool.kernel).padded(pool.padding)
-            })
+    fn step(&mut self, step: &Step, place: Place, inputs: &[Signal], memories: &[Memory]) -> Result<Value> {
+        let engine = self.weighted.integer_engine.filter(|_| place.reads == Reads::Quantized);
+        // Zero is a code, so a ReLU before or after a quantizer only raises its lowest code.
+        let output =
+            place.quantizer.map(|own| Quantizer { low: if step.has_relu { own.zero } else { own.low }, ..own });
+        let result = match (step.layer, engine) {
+            (None, _) => inputs[0].clone(),
+            (Some(layer), _) if step.commutes_with_quantizers() => self.rearrange(layer, &inputs[0])?,
+            (Some(layer), Some(engine)) => {
+                self.on_codes(step, layer, engine, inputs, Memory::shared(memories), output)?
+            }
+            (Some(layer), None) => self.on_reals(step, layer, inputs)?,
         };
+        let float = match step.has_relu && engine.is_none() {
+            true => self.network.activate(&result, Activation::RELU)?,
+            false => result.clone(),
+        };
+        let quantized = match output {
+            Some(output) => self.network.codes(&result, output)?,
+            None => float.clone(),
+        };
+        let memory = Memory::after(step, engine, memories, inputs[0].dims().len());
+        Ok(Value { float: if place.reads == Reads::Quantized { quantized.clone() } else { float }, quantized, memory })
+    }
+
+    /// The layers that only pick among their input's values and zero, be those codes or reals.
+    fn rearrange(&mut self, layer: &Layer, input: &Signal) -> Result<Signal> {
+        let (network, rank) = (&mut self.network, input.dims().len());
         match layer {
-            Layer::Conv { name, eps, .. } | Layer::Linear { name, eps } => {
-                self.weighted(layer, name, *eps, rest, signal)
+            Layer::Word(Word::Relu) => network.activate(input, Activation::RELU),
+            Layer::Word(Word::Flatten) => input.reshaped(&[1, input.view.len()]),
+            Layer::Word(Word::GlobalMaxPool) => network.max_pool(input, ChannelsFirst, Window::covering(image(input)?)),
+            Layer::MaxPool { pool, dilation } => {
+                image(input)?;
+                network.max_pool(input, ChannelsFirst, pool_window(pool, *dilation, rank)?)
             }
-            Layer::BatchNorm { name, eps } => self.batch_norm(name, *eps, rest, signal),
-            Layer::Word(Word::Relu) => self.clip(signal, "relu", [0.0, f64::INFINITY]),
-            Layer::Word(Word::Relu6) => self.clip(signal, "relu6", [0.0, 6.0]),
-            Layer::Hardtanh(range) => self.clip(signal, "hardtanh", *range),
-            Layer::LeakyRelu(slope) => self.curve(signal, "leaky relu", Activation::LeakyRelu(*slope), Slot::LeakyRelu),
-            Layer::Word(Word::Tanh) => self.curve(signal, "tanh", Activation::Tanh, Slot::Tanh),
-            Layer::Word(Word::Sigmoid) => self.curve(signal, "sigmoid", Activation::Sigmoid, Slot::Sigmoid),
-            Layer::Word(Word::Dropout) => self.observe(signal, Slot::Dropout, false),
-            Layer::Word(Word::Flatten) => self.observe(Signal { is_flat: true, ..signal }, Slot::Flatten, false),
-            Layer::Word(Word::Softmax | Word::LogSoftmax) => bail!("it can only be the last layer"),
-            Layer::Word(Word::GlobalMaxPool) => self.max_pool(signal, Window::covering(shape)),
-            Layer::MaxPool { pool, dilation } => self.max_pool(signal, Window { dilation: *dilation, ..window(pool)? }),
-            Layer::AvgPool { pool, count_include_pad } => {
-                self.average(signal, window(pool)?, *count_include_pad, false)
+            Layer::Split { parts, part } => input.selected(1, &part_of(parts, *part, input.dims()[1])?),
+            &Layer::ChannelShuffle(groups) => {
+                let channels = input.dims()[1];
+                ensure!(groups > 0 && channels.is_multiple_of(groups), "{groups} groups do not divide its channels");
+                input.selected(1, &shuffled_channels(channels, groups))
             }
-            Layer::Word(Word::GlobalAvgPool) => self.average(signal, Window::covering(shape), true, true),
-            Layer::AdaptiveAvgPool(size) => self.average(signal, adaptive_window(shape, *size)?, true, true),
-            Layer::Subsample { stride, pad_channels } => self.subsample(signal, *stride, *pad_channels),
-            Layer::Residual { body, shortcut, add } => {
-                let branch = self.sequence(body, signal)?;
-                let last_in_body = self.last_weighted.clone();
-                let shortcut = self.sequence(shortcut, signal)?;
-                self.last_weighted = last_in_body;
-                self.add(branch, shortcut, add.as_deref(), rest)
+            Layer::Upsample(factors) => {
+                ensure!(!factors.contains(&0), "its factor must be at least 1");
+                image(input)?;
+                (2..rank).zip(&factors[4 - rank..]).try_fold(input.clone(), |signal, (axis, &factor)| {
+                    signal.resized(axis, signal.dims()[axis].saturating_mul(factor), |index| index / factor)
+                })
             }
+            &Layer::Subsample { stride, pad_channels } => {
+                ensure!(stride > 0, "its step must be at least 1");
+                image(input)?;
+                let kept = (2..rank).try_fold(input.clone(), |signal, axis| {
+                    signal.resized(axis, signal.dims()[axis].div_ceil(stride), |index| index * stride)
+                })?;
+                let mut amounts = vec![[0; 2]; rank];
+                amounts[1] = [pad_channels; 2];
+                self.pad(&kept, &amounts, 0.0)
+            }
+            Layer::Pad { sides, .. } => self.pad(input, &sides_of(*sides, rank), 0.0),
+            _ => Ok(input.clone()),
         }
     }
 
-    pub fn reals(&mut self, signal: Signal) -> Result<NodeId> {
-        signal.codes.map_or(Ok(signal.node), |codes| self.network.dequantize(signal.node, codes))
+    /// Padding that a code stands for exactly leaves a tensor on its codes.
+    fn pad(&mut self, input: &Signal, amounts: &[[usize; 2]], value: f64) -> Result<Signal> {
+        let padded = self.network.pad(input, amounts, Fill::Constant(value))?;
+        input.codes.map_or(Ok(padded.clone()), |codes| self.network.codes(&padded, whole(codes)))
     }
 
-    /// Applies the quantizer of a slot, if it has one, and with it a ReLU.
-    pub fn observe(&mut self, signal: Signal, slot: Slot, relu: bool) -> Result<Signal> {
-        let quantizer = self.quantizers.take(slot, &self.last_weighted, signal.codes)?;
-        self.requantize(signal, quantizer, relu)
-    }
-
-    pub fn requantize(&mut self, signal: Signal, quantizer: Option<Quantizer>, relu: bool) -> Result<Signal> {
-        let Some(quantizer) = quantizer.map(|quantizer| rectified(quantizer, relu)) else {
-            let op = Op::Activation(Activation::RELU);
-            return Ok(if relu { signal.at(self.network.follow(signal.node, "relu", op)?, None) } else { signal });
-        };
-        let node = match signal.codes {
-            Some(old) if (old.scale, old.zero) == (quantizer.scale, quantizer.zero) && old.high <= quantizer.high => {
-                return Ok(signal);
-            }
-            Some(old) if self.integer_engine.is_some() => {
-                let table = kernels::through_floats(old, |x| x, quantizer);
-                self.network.follow(signal.node, "requantize", Op::Table(table))?
-            }
-            _ => {
-                let reals = self.reals(signal)?;
-                self.network.quantize(reals, quantizer)?
-            }
-        };
-        Ok(signal.at(node, Some(quantizer)))
-    }
-
-    fn clip(&mut self, signal: Signal, step: &str, [low, high]: [f64; 2]) -> Result<Signal> {
-        ensure!(low <= high, "it clips to {low}..{high}, which is empty");
-        let is_relu = (low, high) == (0.0, f64::INFINITY);
-        let clipped = match signal.codes {
-            Some(codes) if is_relu || self.integer_engine.is_some() => {
-                let shape = self.network.shape(signal.node);
-                let is_interleaved =
-                    signal.is_channels_last && !signal.is_flat && shape.channels > 1 && shape.pixels() > 1;
+    fn on_reals(&mut self, step: &Step, layer: &Layer, inputs: &[Signal]) -> Result<Signal> {
+        let (network, input) = (&mut self.network, &inputs[0]);
+        match layer {
+            Layer::Conv { .. } | Layer::Linear { .. } => self.weighted.float_layer(network, step, input),
+            Layer::BatchNorm { .. } => self.weighted.batch_norm(network, step, input),
+            Layer::Residual { .. } => {
                 ensure!(
-                    is_relu || !is_interleaved || self.integer_engine != Some(Engine::Qnnpack),
-                    "on qnnpack, PyTorch's clamp puts a convolution's outputs in the wrong order: use ReLU"
+                    input.dims() == inputs[1].dims(),
+                    "its branches give {:?} and {:?}",
+                    input.dims(),
+                    inputs[1].dims()
                 );
-                let [low, high] = [low, high].map(|end| kernels::whole(codes).code(end as f32));
-                let reach = Quantizer { low: codes.low.clamp(low, high), high: codes.high.clamp(low, high), ..codes };
-                let node = if reach == codes {
-                    signal.node
-                } else {
-                    self.network.clip_codes(signal.node, step, reach.low, reach.high)?
-                };
-                signal.at(node, Some(reach))
+                network.add(input, &inputs[1])
             }
-            _ => {
-                let reals = self.reals(signal)?;
-                signal.at(self.network.follow(reals, step, Op::Activation(Activation::Clip { low, high }))?, None)
+            Layer::Multiply { .. } => bail!("it is supported only on codes"),
+            Layer::Concat { .. } => network.concat(inputs, 1),
+            &Layer::Pad { sides, value } => {
+                network.pad(input, &sides_of(sides, input.dims().len()), Fill::Constant(value))
             }
-        };
-        let slot = if is_relu { Slot::Shared } else { Slot::Clip };
-        let quantizer = self.quantizers.take(slot, &self.last_weighted, signal.codes)?;
-        self.requantize(Signal { is_movable: signal.is_movable && is_relu, ..clipped }, quantizer, false)
-    }
-
-    fn curve(&mut self, signal: Signal, step: &str, activation: Activation, slot: Slot) -> Result<Signal> {
-        let signal = Signal { is_movable: false, ..signal };
-        let (Some(engine), Some(input)) = (self.integer_engine, signal.codes) else {
-            let reals = self.reals(signal)?;
-            let activated = signal.at(self.network.follow(reals, step, Op::Activation(activation))?, None);
-            return if self.integer_engine.is_some() { Ok(activated) } else { self.observe(activated, slot, false) };
-        };
-        let byte = |scale, zero| Quantizer { scale, zero, low: 0, high: 255, rounding: Rounding::Reciprocal };
-        let output = match activation {
-            Activation::Sigmoid => byte(1.0 / 256.0, 0),
-            Activation::Tanh => byte(1.0 / 128.0, 128),
-            _ => {
-                self.quantizers.take(slot, &self.last_weighted, signal.codes)?.unwrap_or(byte(input.scale, input.zero))
-            }
-        };
-        let table = kernels::torch_activation(engine, input, activation, output);
-        Ok(signal.at(self.network.follow(signal.node, step, Op::Table(table))?, Some(output)))
-    }
-
-    fn max_pool(&mut self, signal: Signal, window: Window) -> Result<Signal> {
-        self.ensure_image(signal)?;
-        let name = self.network.number("pool");
-        let node = self.network.push(&name, Op::MaxPool(window), &[signal.node])?;
-        self.observe(Signal { node, ..signal }, Slot::Shared, false)
-    }
-
-    fn average(
-        &mut self,
-        signal: Signal,
-        window: Window,
-        mut count_padding: bool,
-        is_adaptive: bool,
-    ) -> Result<Signal> {
-        self.ensure_image(signal)?;
-        let pooled = match (self.integer_engine, signal.codes) {
-            _ if window.taps() == 1 && window.stride == [1; 2] => signal,
-            (Some(engine), Some(codes)) => {
-                let is_planar = !signal.is_channels_last && self.network.shape(signal.node).channels > 1;
-                let is_global = window == Window::covering(self.network.shape(signal.node));
-                let rule = if engine == Engine::Qnnpack && !window.ceil && (is_global || !is_adaptive) {
-                    count_padding = true;
-                    PoolRule::ScaledSum
-                } else if is_planar {
-                    ensure!(!is_adaptive, "an adaptive pool is supported only after a quantized convolution");
-                    PoolRule::ShiftThenRound
-                } else {
-                    PoolRule::RoundThenShift
-                };
-                let pool = IntPool { window, count_padding, rule, input: codes, output: kernels::whole(codes) };
-                let name = self.network.number("pool");
-                Signal {
-                    node: self.network.push(&name, Op::IntPool(pool), &[signal.node])?,
-                    is_movable: false,
-                    ..signal
-                }
-            }
-            _ => {
-                let (name, reals) = (self.network.number("pool"), self.reals(signal)?);
-                let node = self.network.push(&name, Op::AvgPool { window, count_padding }, &[reals])?;
-                Signal { is_movable: false, ..signal.at(node, None) }
-            }
-        };
-        let quantizer = self.quantizers.take(Slot::Shared, &self.last_weighted, signal.codes)?;
-        self.requantize(pooled, quantizer, false)
-    }
-
-    fn subsample(&mut self, signal: Signal, stride: usize, padding: usize) -> Result<Signal> {
-        self.ensure_image(signal)?;
-        ensure!(stride > 0, "its step must be at least 1");
-        ensure!(padding <= 1 << 12, "it pads with too many channels");
-        let input = self.network.shape(signal.node);
-        let shape =
-            Shape::new(input.channels + 2 * padding, input.height.div_ceil(stride), input.width.div_ceil(stride));
-        let source = |index: usize| {
-            let (pixel, channel) = (index / shape.channels, (index % shape.channels).checked_sub(padding)?);
-            let pixel = pixel / shape.width * stride * input.width + pixel % shape.width * stride;
-            (channel < input.channels).then_some((pixel * input.channels + channel) as u32)
-        };
-        // A gathered zero is the number 0, so codes go through the reals unless that is their zero point.
-        let kept = signal.codes.filter(|codes| codes.zero == 0 && codes.low == 0);
-        let from = if kept.is_some() { signal.node } else { self.reals(signal)? };
-        let name = self.network.number("shortcut");
-        let node =
-            self.network.push(&name, Op::Gather { sources: (0..shape.len()).map(source).collect(), shape }, &[from])?;
-        let own = self.quantizers.take(Slot::Subsample, &self.last_weighted, signal.codes)?;
-        let restored = signal.codes.filter(|_| self.integer_engine.is_some()).map(kernels::whole);
-
-        self.requantize(signal.at(node, kept), own.or(restored), false)
-    }
-
-    fn add(&mut self, a: Signal, b: Signal, module: Option<&str>, rest: &mut &[Layer]) -> Result<Signal> {
-        ensure!(
-            a.is_flat == b.is_flat || self.network.shape(a.node).pixels() == 1,
-            "only one of its branches is flattened"
-        );
-        let (name, relu) = (self.network.number("add"), take_relu(rest));
-        let sum = Signal { is_movable: false, ..a };
-        let is_float = self.integer_engine.is_some() && a.codes.is_none() && b.codes.is_none();
-        let output = match module {
-            _ if is_float => None,
-            Some(module) if self.quantizers.exist() => self.quantizers.named(&self.prefix(module))?,
-            _ => self.quantizers.take(Slot::Add, &self.last_weighted, None)?,
-        };
-        if let (Some(engine), Some(output)) = (self.integer_engine, output) {
-            let (first, second) = a.codes.zip(b.codes).context("only one of its branches is quantized")?;
-            let output = rectified(output, relu);
-            let table = kernels::add(engine, first, second, output)?;
-            return Ok(sum.at(self.network.push(&name, Op::Table(table), &[a.node, b.node])?, Some(output)));
+            _ => match average(layer, input)? {
+                Some(average) if is_identity(average.window) => Ok(input.clone()),
+                Some(average) => network.average_pool(input, ChannelsFirst, average),
+                None => network.activate(input, activation(layer)?),
+            },
         }
-        let [a, b] = [a, b].map(|branch| {
-            let reals = self.reals(branch)?;
-            if branch.is_flat { self.network.flatten(reals) } else { Ok(reals) }
-        });
-        let node = self.network.push(&name, Op::Add, &[a?, b?])?;
-        self.requantize(sum.at(node, None), output, relu)
     }
 
-    pub fn ensure_image(&self, signal: Signal) -> Result<()> {
-        ensure!(!signal.is_flat, "it needs an image, but comes after \"flatten\" or a linear layer");
-        Ok(())
+    /// `output` is the step's own quantizer, if it has one.
+    fn on_codes(
+        &mut self,
+        step: &Step,
+        layer: &Layer,
+        engine: Engine,
+        inputs: &[Signal],
+        memory: Memory,
+        output: Option<Quantizer>,
+    ) -> Result<Signal> {
+        let (network, input) = (&mut self.network, &inputs[0]);
+        let codes = input.quantizer()?;
+        let output = output.unwrap_or(whole(codes));
+        match layer {
+            Layer::Conv { .. } | Layer::Linear { .. } => {
+                self.weighted.integer_layer(network, step, engine, input, output)
+            }
+            Layer::Residual { .. } => {
+                ensure!(
+                    input.dims() == inputs[1].dims(),
+                    "its branches give {:?} and {:?}",
+                    input.dims(),
+                    inputs[1].dims()
+                );
+                network.combine_codes([input, &inputs[1]], "add", output, |a, b| add(engine, a, b, output))
+            }
+            Layer::Multiply { .. } => {
+                let kernel = |a, b| Ok(kernels::multiply(a, b, output));
+                network.combine_codes([input, &gate(input, &inputs[1])?], "multiply", output, kernel)
+            }
+            Layer::Concat { .. } => {
+                let requantized = |part: &Signal| match part.quantizer()? {
+                    own if (own.scale, own.zero) == (output.scale, output.zero) => Ok(part.clone()),
+                    own => network.look_up(part, "requantize", kernels::concatenated(own, memory, output), output),
+                };
+                let parts: Result<Vec<_>> = inputs.iter().map(requantized).collect();
+                let joined = network.concat(&parts?, 1)?;
+                network.codes(&joined, output)
+            }
+            &Layer::Pad { sides, value } => {
+                let value = codes.value(whole(codes).code(value as f32)).into();
+                self.pad(input, &sides_of(sides, input.dims().len()), value)
+            }
+            _ => match average(layer, input)? {
+                Some(average) if is_identity(average.window) => Ok(input.clone()),
+                Some(average) => {
+                    let memory = if has_layout(input) { memory } else { Memory::ChannelsLast };
+                    let (average, rule) = kernels::average(engine, layer, average, image(input)?, memory, codes)?;
+                    network.average_codes(input, ChannelsFirst, average, rule, codes)
+                }
+                None => self.activate_codes(activation(layer)?, engine, input, memory, output),
+            },
+        }
+    }
+
+    fn activate_codes(
+        &mut self,
+        activation: Activation,
+        engine: Engine,
+        input: &Signal,
+        memory: Memory,
+        output: Quantizer,
+    ) -> Result<Signal> {
+        let codes = input.quantizer()?;
+        let Activation::Clip { low, high } = activation else {
+            let output = kernels::fixed_output(activation).unwrap_or(output);
+            let table = kernels::activation(engine, codes, activation, output);
+            return self.network.look_up(input, step_name(activation), table, output);
+        };
+        ensure!(
+            engine != Engine::Qnnpack || !has_layout(input) || memory == Memory::Planar,
+            "on qnnpack, PyTorch's clamp puts a convolution's outputs in the wrong order: use ReLU"
+        );
+        let [low, high] = [low, high].map(|end| codes.value(whole(codes).code(end as f32)).into());
+        self.network.activate(input, Activation::Clip { low, high })
     }
 }
 
-/// Takes a ReLU that comes next, to fuse it with the layer before.
-pub fn take_relu(rest: &mut &[Layer]) -> bool {
-    rest.first() == Some(&Layer::Word(Word::Relu)) && rest.split_off_first().is_some()
+/// Whether storing the channels first or last makes a difference.
+fn has_layout(input: &Signal) -> bool {
+    image(input).is_ok_and(|shape| shape.channels > 1 && shape.pixels() > 1)
 }
 
-/// Zero is a code, so a ReLU before or after a quantizer only raises its lowest code.
-pub fn rectified(quantizer: Quantizer, relu: bool) -> Quantizer {
-    Quantizer { low: if relu { quantizer.zero } else { quantizer.low }, ..quantizer }
+/// A gate that ends in a linear layer gives a vector, which `forward` views as one pixel.
+fn gate(input: &Signal, gate: &Signal) -> Result<Signal> {
+    let mut dims = gate.dims().to_vec();
+    dims.resize(dims.len().max(input.dims().len()), 1);
+    gate.reshaped(&dims)
+}
+
+fn average(layer: &Layer, input: &Signal) -> Result<Option<Average>> {
+    let (window, count_padding) = match layer {
+        Layer::AvgPool { pool, count_include_pad } => {
+            image(input)?;
+            (pool_window(pool, [1; 2], input.dims().len())?, *count_include_pad)
+        }
+        Layer::Word(Word::GlobalAvgPool) => (Window::covering(image(input)?), true),
+        &Layer::AdaptiveAvgPool([rows, columns]) => {
+            let rows = if input.dims().len() == 3 { 1 } else { rows };
+            (adaptive_window(image(input)?, [rows, columns])?, true)
+        }
+        _ => return Ok(None),
+    };
+    Ok(Some(Average { window, count_padding }))
+}
+
+fn is_identity(window: Window) -> bool {
+    window.taps() == 1 && window.stride == [1; 2]
+}
+
+fn activation(layer: &Layer) -> Result<Activation> {
+    Ok(match *layer {
+        Layer::Word(Word::Relu6) => Activation::RELU6,
+        Layer::Hardtanh([low, high]) => Activation::Clip { low, high },
+        Layer::LeakyRelu(slope) => Activation::LeakyRelu(slope),
+        Layer::Word(Word::Tanh) => Activation::Tanh,
+        Layer::Word(Word::Sigmoid) => Activation::Sigmoid,
+        Layer::Word(Word::Hardswish | Word::Hardsigmoid | Word::Silu | Word::Gelu | Word::GeluTanh) => {
+            bail!("it is not supported")
+        }
+        _ => bail!("it can only be the last layer"),
+    })
 }

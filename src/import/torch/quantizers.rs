@@ -1,21 +1,16 @@
-//! Finds the quantizer of each activation in a converted or fake-quant checkpoint.
-//!
-//! A layer with weights has its quantizer under its own prefix. The others (the input's, an
-//! addition's, an activation's) are matched to their places by name and order. One that is left
-//! over stays an unused tensor, so the file is refused.
+//! Reads the quantizers of a converted or fake-quant checkpoint's activations.
 
 use std::collections::HashSet;
 
-use alphanumeric_sort::compare_str;
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 
-use super::state::{StateDict, join, last_part, parent, some_of};
-use crate::{
-    graph::{Quantizer, Rounding},
-    import::layers::{Layer, Word},
+use super::{
+    names::{join, last_part, parent},
+    state::StateDict,
 };
+use crate::graph::{Quantizer, Rounding};
 
-/// The attribute under which `prepare_qat` puts a module's fake quantizer.
+/// The attribute under which `prepare_qat` puts a module's fake quantizer, and that its observer.
 const FAKE: &str = "activation_post_process";
 
 /// How a checkpoint's activations are quantized.
@@ -29,219 +24,109 @@ pub enum Stage {
 
 impl Stage {
     pub fn of(state: &StateDict) -> Result<Self> {
-        let is_packed = |layer: &str| state.has(layer, "scale") && state.has(layer, "zero_point");
         if state.names().any(|name| last_part(name) == "fake_quant_enabled" && name.contains(FAKE)) {
             return Ok(Self::Prepared);
         }
-        if !state
-            .weighted_layers()
-            .any(|(layer, weight)| is_packed(layer) && (weight.quantization.is_some() || weight.shape.len() == 2))
-        {
-            return Ok(Self::Float);
+        let mut stage = Self::Float;
+        for (layer, weight) in state.weighted_layers() {
+            let has_scale = state.has(layer, "scale") && state.has(layer, "zero_point");
+            ensure!(
+                !(has_scale && state.has(layer, "running_var")),
+                "`{layer}` is a quantized batch norm, which is not supported: fuse it with the layer before it \
+                 (`fuse_modules`), then convert"
+            );
+            if has_scale && (weight.quantization.is_some() || weight.shape.len() == 2) {
+                ensure!(
+                    weight.quantization.is_some() && !is_dynamic(state, layer),
+                    "the layer `{layer}` is quantized dynamically, or was never calibrated. Dynamic quantization \
+                     picks its scales anew for each batch, so an image has no one output to audit. In Python, \
+                     quantize statically instead:\n    from torch.ao.quantization import \
+                     get_default_qconfig_mapping, quantize_fx\n    prepared = quantize_fx.prepare_fx(model.eval(), \
+                     get_default_qconfig_mapping(\"x86\"), (images,))\n    prepared(images)\n    \
+                     torch.save(quantize_fx.convert_fx(prepared).state_dict(), \"static.pth\")"
+                );
+                stage = Self::Converted;
+            }
         }
-        ensure!(
-            !free_quantizers(state, Self::Converted).is_empty(),
-            "it has no quantizer for its input. Dynamic quantization picks its scales anew for each batch, so an \
-             image has no one output to audit. In Python, quantize statically instead:\n    from \
-             torch.ao.quantization import get_default_qconfig_mapping, quantize_fx\n    prepared = \
-             quantize_fx.prepare_fx(model.eval(), get_default_qconfig_mapping(\"x86\"), (images,))\n    \
-             prepared(images)\n    torch.save(quantize_fx.convert_fx(prepared).state_dict(), \"static.pth\")"
-        );
-        Ok(Self::Converted)
+        Ok(stage)
     }
 }
 
-/// A place where a quantizer can stand.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Slot {
-    Input,
-    /// After a layer with weights.
-    Weighted,
-    Add,
-    LeakyRelu,
-    /// After ReLU6 or hardtanh.
-    Clip,
-    Sigmoid,
-    Tanh,
-    Flatten,
-    Subsample,
-    /// After a pool, or a ReLU that is fused with nothing.
-    Shared,
-    Dropout,
+/// PyTorch's static `Linear` is of version 3, and its dynamic one of version 4. Any other dynamic
+/// layer shows only in that it keeps the scale and zero point that it was made with.
+fn is_dynamic(state: &StateDict, layer: &str) -> bool {
+    match state.versions.get(layer) {
+        Some(3) => false,
+        Some(4) => true,
+        _ => (state.peek_scalar(layer, "scale"), state.peek_scalar(layer, "zero_point")) == (Some(1.0), Some(0.0)),
+    }
 }
 
 /// A quantizer that no layer with weights owns.
-struct Free {
-    /// The module, or FX's name for the scale.
-    name: String,
-    is_fx: bool,
-    is_used: bool,
+#[derive(Clone, Copy)]
+pub struct Spare<'s> {
+    /// The module that it belongs to, or FX's name for it.
+    pub name: &'s str,
+    /// Whether FX put it into the graph, where it belongs to no module of the model's own.
+    pub is_fx: bool,
 }
 
+#[derive(Clone, Copy)]
 pub struct Quantizers<'s> {
-    state: &'s StateDict<'s>,
-    stage: Stage,
-    range: [i32; 2],
-    free: Vec<Free>,
-    /// The slots that take one of a converted FX model's quantizers, which come in the graph's order.
-    fx_slots: Vec<Slot>,
+    pub state: &'s StateDict<'s>,
+    pub stage: Stage,
+    /// The lowest and highest code.
+    pub range: [i32; 2],
 }
 
 impl<'s> Quantizers<'s> {
-    pub fn new(state: &'s StateDict<'s>, stage: Stage, range: [i32; 2], layers: &[Layer]) -> Result<Self> {
-        let free = free_quantizers(state, stage);
-        let mut slots = Vec::new();
-        let mut has_projection = false;
-        visit(layers, &mut |layer| match layer {
-            Layer::Residual { shortcut, .. } => {
-                has_projection |= !shortcut.is_empty();
-                slots.push(Slot::Add);
-            }
-            Layer::LeakyRelu(_) => slots.push(Slot::LeakyRelu),
-            Layer::Word(Word::Flatten) => slots.push(Slot::Flatten),
-            Layer::Subsample { .. } => slots.push(Slot::Subsample),
-            _ => {}
-        });
-        let fx: Vec<_> = free.iter().filter(|free| free.is_fx).collect();
-        ensure!(
-            !(stage == Stage::Prepared && !fx.is_empty() && has_projection),
-            "FX numbers its fake quantizers in the order of `forward`, which a layer list does not give for a block \
-             with two branches: save the model after `convert_fx`"
-        );
-        let count = |slot: Slot| slots.iter().filter(|&&other| other == slot).count();
-        let mut fx_slots = vec![Slot::Input, Slot::Add];
-        if fx.len() == free.len() {
-            fx_slots.push(Slot::LeakyRelu);
-        }
-        let spare = fx.len().saturating_sub(1 + fx_slots.iter().map(|&slot| count(slot)).sum::<usize>());
-        let names_flatten = fx.iter().any(|free| free.name.contains("flatten"));
-        let choices: [&[Slot]; 4] = [&[], &[Slot::Subsample], &[Slot::Flatten], &[Slot::Flatten, Slot::Subsample]];
-        let fits = |choice: &&[Slot]| {
-            choice.iter().map(|&slot| count(slot)).sum::<usize>() == spare
-                && (!names_flatten || choice.contains(&Slot::Flatten))
+    /// In the file's order.
+    pub fn spares(self) -> Vec<Spare<'s>> {
+        let owned: HashSet<_> = self.state.weighted_layers().map(|(layer, _)| layer).collect();
+        let spare = |name: &'s str| {
+            let (module, own) = (parent(name), last_part(name));
+            let (name, is_fx) = match (self.stage, own) {
+                (Stage::Converted, "scale") if self.state.has(module, "zero_point") => (module, false),
+                (Stage::Converted, _) if fx_scale(own).is_some() => (name, true),
+                (Stage::Prepared, "fake_quant_enabled") if is_fx_fake(module) => (module, true),
+                (Stage::Prepared, "fake_quant_enabled") if last_part(module) == FAKE => (parent(module), false),
+                _ => return None,
+            };
+            Some(Spare { name, is_fx })
         };
-        match choices.into_iter().find(fits) {
-            Some(choice) => fx_slots.extend(choice),
-            None if stage == Stage::Prepared => {}
-            None => {
-                let names: Vec<_> = fx.iter().map(|free| &free.name).collect();
-                bail!("the layer list has no place for each of FX's quantizers: {}", some_of(&names));
-            }
-        }
-        Ok(Self { state, stage, range, free, fx_slots })
+        self.state.names().filter_map(spare).filter(|spare| !owned.contains(spare.name)).collect()
     }
 
-    pub fn exist(&self) -> bool {
-        self.stage != Stage::Float
+    /// The quantizer after a layer with weights, if it has one.
+    pub fn of_layer(self, prefix: &str) -> Result<Option<Quantizer>> {
+        let exists = self.stage == Stage::Converted || self.state.has(&fake_module(prefix), "scale");
+        if exists { self.read(prefix) } else { Ok(None) }
     }
 
-    /// The quantizer in a slot, if it has one. `layer` is the last layer with weights up to there,
-    /// and `current` the quantizer of the slot's input.
-    pub fn take(&mut self, slot: Slot, layer: &str, current: Option<Quantizer>) -> Result<Option<Quantizer>> {
-        let is_fx = self.free.iter().any(|free| free.is_fx);
-        let is_prepared = self.stage == Stage::Prepared;
-        match slot {
-            _ if self.stage == Stage::Float => Ok(None),
-            _ if is_fx && (is_prepared || self.fx_slots.contains(&slot)) => self.take_next(slot, current),
-            Slot::Weighted if is_prepared && !self.state.has(&join(layer, FAKE), "scale") => Ok(None),
-            Slot::Weighted => self.named(layer),
-            Slot::Input | Slot::Add | Slot::LeakyRelu => self.take_module(slot, layer),
-            Slot::Clip | Slot::Sigmoid | Slot::Tanh if is_prepared => self.take_module(slot, layer),
-            _ => Ok(None),
-        }
+    /// The scale of a fake quantizer that does not follow its data, as after a sigmoid.
+    pub fn fixed_scale(self, name: &str) -> Option<f64> {
+        self.state.peek_scalar(&join(&fake_module(name), FAKE), "scale")
     }
 
-    /// FX's next quantizer. In a prepared model nearly every operator has one, and those that only
-    /// move values share that of their input.
-    fn take_next(&mut self, slot: Slot, current: Option<Quantizer>) -> Result<Option<Quantizer>> {
-        let next = self.free.iter_mut().find(|free| free.is_fx && !free.is_used);
-        let next = next.context("the layer list needs more quantizers than FX left in the file")?;
-        next.is_used = true;
-        let name = next.name.clone();
-        let (quantizer, grid) = (self.read(&name)?, |quantizer: Quantizer| (quantizer.scale, quantizer.zero));
-        let is_shared = current.is_none() || quantizer.map(grid) == current.map(grid);
-        ensure!(slot != Slot::Shared || is_shared, "`{name}` falls to this layer, but differs from the one before");
-        Ok(quantizer)
-    }
-
-    /// The module that suits a slot and is nearest to a layer. A module that `forward` calls twice
-    /// serves twice.
-    fn take_module(&mut self, slot: Slot, layer: &str) -> Result<Option<Quantizer>> {
-        let closeness = |free: &Free| {
-            let scope = parent(&free.name);
-            let is_in_scope = scope.is_empty() || layer.strip_prefix(scope).is_some_and(|rest| rest.starts_with('.'));
-            match slot {
-                Slot::Input if !free.is_used => Some(usize::from(last_part(&free.name).contains("quant"))),
-                _ if slot != Slot::Input && is_in_scope && !free.is_fx && self.suits(slot, &free.name) => {
-                    Some(scope.len())
-                }
-                _ => None,
-            }
-        };
-        let Some(best) = self.free.iter().filter_map(closeness).max() else {
-            ensure!(slot != Slot::Input, "its input is in floating point, and the file has no quantizer left for it");
-            ensure!(
-                slot != Slot::Add || self.stage == Stage::Prepared,
-                "name its FloatFunctional with `add = \"...\"`"
-            );
-            return Ok(None);
-        };
-        let nearest: Vec<_> =
-            (0..self.free.len()).filter(|&index| closeness(&self.free[index]) == Some(best)).collect();
-        let names: Vec<_> = nearest.iter().map(|&index| self.free[index].name.as_str()).collect();
-        let stem = |name: &str| name.replace(|letter: char| letter.is_ascii_digit(), "");
-        let are_numbered = names.iter().all(|name| stem(name) == stem(names[0]));
-        let unused = nearest.iter().copied().filter(|&index| !self.free[index].is_used);
-        let chosen = match (unused.min_by(|&a, &b| compare_str(&self.free[a].name, &self.free[b].name)), &nearest[..]) {
-            (_, &[only]) => only,
-            (Some(next), _) if are_numbered => next,
-            _ if slot == Slot::Input && best == 0 && nearest[0] == 0 => 0,
-            _ if slot == Slot::Add => {
-                bail!("any of {} could be its addition: name one with `add = \"...\"`", some_of(&names))
-            }
-            _ => bail!("any of {} could be its quantizer: export the model to ONNX instead", some_of(&names)),
-        };
-        self.named(&self.free[chosen].name.clone())
-    }
-
-    fn suits(&self, slot: Slot, name: &str) -> bool {
-        let own = last_part(name).to_lowercase();
-        let says = |words: &[&str]| words.iter().any(|word| own.contains(word));
-        let fixed_scale = || {
-            let observer = format!("{name}.{FAKE}.{FAKE}");
-            self.state.peek(&observer, "scale").and_then(|scale| scale.doubles().ok()?.first().copied())
-        };
-        let is_activation = says(&["relu", "act", "leak", "tanh", "sigm"]) || own.parse::<usize>().is_ok();
-        match slot {
-            _ if says(&["quant"]) && !says(&["add"]) => false,
-            Slot::Add => says(&["add"]) || !is_activation,
-            _ if says(&["add"]) || !is_activation || own == "0" && self.free[0].name == name => false,
-            Slot::Sigmoid => fixed_scale() == Some(1.0 / 256.0),
-            Slot::Tanh => fixed_scale() == Some(1.0 / 128.0),
-            Slot::Clip => fixed_scale().is_none() && !says(&["leak", "lrelu"]),
-            _ => fixed_scale().is_none() && !says(&["relu6", "tanh"]),
-        }
-    }
-
-    /// A module's own quantizer.
-    pub fn named(&mut self, module: &str) -> Result<Option<Quantizer>> {
-        self.free.iter_mut().filter(|free| free.name == module).for_each(|free| free.is_used = true);
-        self.read(module)
-    }
-
-    /// A fake quantizer that is switched off gives none.
-    fn read(&self, name: &str) -> Result<Option<Quantizer>> {
+    /// Counts its tensors as used. A fake quantizer that is switched off gives none.
+    pub fn read(self, name: &str) -> Result<Option<Quantizer>> {
         let (state, mut range) = (self.state, self.range);
-        let (scale, zero) = match (self.stage, name.rsplit_once("_scale_")) {
+        let (scale, zero) = match (self.stage, fx_scale(name)) {
             (Stage::Prepared, _) => {
-                let module = if fx_number(name).is_some() { name.into() } else { join(name, FAKE) };
+                let module = fake_module(name);
                 state.take_all(&module);
                 if state.scalar(&module, "fake_quant_enabled")? == 0.0 {
                     return Ok(None);
                 }
-                // The fixed quantizers of sigmoid and tanh use all 8 bits.
-                if state.has(&join(&module, FAKE), "scale") {
+                if self.fixed_scale(name).is_some() {
                     range = [0, 255];
+                } else if let Some(observed) = Observed::of(state, &module) {
+                    ensure!(
+                        observed.fits(range),
+                        "`activation_range` is {range:?}, but the scale of `{module}` spreads what it observed over \
+                         the codes {:?}: give the range that the model was trained with",
+                        observed.codes()
+                    );
                 }
                 (state.scalar(&module, "scale")?, state.scalar(&module, "zero_point")?)
             }
@@ -264,53 +149,70 @@ impl<'s> Quantizers<'s> {
     }
 }
 
-fn free_quantizers(state: &StateDict, stage: Stage) -> Vec<Free> {
-    let owned: HashSet<_> = state.weighted_layers().map(|(layer, _)| layer).collect();
-    let mut free = Vec::new();
-    for name in state.names() {
-        let (module, own) = (parent(name), last_part(name));
-        let (name, is_fx) = match (stage, own) {
-            (Stage::Converted, "scale") if state.has(module, "zero_point") => (module, false),
-            (Stage::Converted, _) if own.rsplit_once("_scale_").is_some_and(|(_, n)| n.parse::<usize>().is_ok()) => {
-                (name, true)
-            }
-            (Stage::Prepared, "fake_quant_enabled") if fx_number(module).is_some() => (module, true),
-            (Stage::Prepared, "fake_quant_enabled") if last_part(module) == FAKE => (parent(module), false),
-            _ => continue,
-        };
-        if !owned.contains(name) {
-            free.push(Free { name: name.into(), is_fx, is_used: false });
-        }
+/// The two sides of `_scale_` in a name such as `conv1_input_scale_0`.
+pub fn fx_scale(name: &str) -> Option<(&str, usize)> {
+    let (stem, number) = name.rsplit_once("_scale_")?;
+    Some((stem, number.parse().ok()?))
+}
+
+/// Whether it is named like `activation_post_process_3`.
+fn is_fx_fake(module: &str) -> bool {
+    last_part(module).strip_prefix(FAKE).and_then(|rest| rest.strip_prefix('_')?.parse::<usize>().ok()).is_some()
+}
+
+fn fake_module(owner: &str) -> String {
+    if is_fx_fake(owner) { owner.into() } else { join(owner, FAKE) }
+}
+
+/// The values that a fake quantizer's observer saw, in steps of the scale that it drew from them.
+struct Observed {
+    below_zero: f64,
+    above_zero: f64,
+    zero: f64,
+}
+
+impl Observed {
+    /// None where the scale does not follow from the least and the largest value.
+    fn of(state: &StateDict, module: &str) -> Option<Self> {
+        /// PyTorch's fused fake quantizer raises a smaller scale to this.
+        const SMALLEST_SCALE: f64 = 6.1e-5;
+        let observer = join(module, FAKE);
+        let floor = state.peek_scalar(&observer, "eps").unwrap_or(0.0).max(SMALLEST_SCALE);
+        let scale = state.peek_scalar(module, "scale").filter(|&scale| scale > 1.001 * floor)?;
+        let below_zero = -state.peek_scalar(&observer, "min_val")?.min(0.0) / scale;
+        let above_zero = state.peek_scalar(&observer, "max_val")?.max(0.0) / scale;
+        let is_chosen_otherwise = state.has(&observer, "histogram") || state.has(module, "learning_enabled");
+        let observed = Self { below_zero, above_zero, zero: state.peek_scalar(module, "zero_point")? };
+        (!is_chosen_otherwise && (below_zero + above_zero).is_normal()).then_some(observed)
     }
 
-    free
-}
+    /// The codes that the observed values take.
+    fn codes(&self) -> [i32; 2] {
+        let low = (self.zero - self.below_zero).round();
+        [low, low + (self.below_zero + self.above_zero).round()].map(|code| code as i32)
+    }
 
-/// The number in `activation_post_process_3`.
-fn fx_number(module: &str) -> Option<usize> {
-    last_part(module).strip_prefix(FAKE)?.strip_prefix('_')?.parse().ok()
-}
-
-/// Visits every layer, those inside residual blocks too.
-pub fn visit<'l>(layers: &'l [Layer], visitor: &mut impl FnMut(&'l Layer)) {
-    for layer in layers {
-        visitor(layer);
-        if let Layer::Residual { body, shortcut, .. } = layer {
-            visit(body, visitor);
-            visit(shortcut, visitor);
-        }
+    /// An affine quantizer fits the values to the whole range, and a symmetric one to its nearer end.
+    /// Rounding the zero point moves both ends by up to a code.
+    fn fits(&self, [low, high]: [i32; 2]) -> bool {
+        let (low, high) = (f64::from(low), f64::from(high));
+        let is_affine = (self.below_zero + self.above_zero - (high - low)).abs() < 0.5
+            && (self.zero - self.below_zero - low).abs() < 1.0;
+        let is_symmetric = (self.zero - (low + high) / 2.0).abs() < 1.0
+            && (self.below_zero.max(self.above_zero) - (high - low) / 2.0).abs() < 0.75;
+        is_affine || is_symmetric
     }
 }
 
 /// The range of codes that a fake-quant checkpoint's observers suggest.
 pub fn likely_range(state: &StateDict) -> [i32; 2] {
-    let number = |module: &str, name: &str| state.peek(module, name)?.doubles().ok()?.first().copied();
-    let observed = state.names().filter(|name| last_part(name) == "min_val" && !name.contains("weight_fake_quant"));
-    let steps = observed.filter_map(|name| {
-        let (observer, module) = (parent(name), parent(parent(name)));
-        let span = number(observer, "max_val")?.max(0.0) - number(observer, "min_val")?.min(0.0);
-        Some(span / number(module, "scale")?).filter(|steps| steps.is_finite())
+    let fakes = state.names().filter(|name| last_part(name) == "fake_quant_enabled").map(parent);
+    let activations = fakes.filter(|module| last_part(module).starts_with(FAKE));
+    let observed: Vec<_> = activations.filter_map(|module| Observed::of(state, module)).collect();
+    let usual = [7, 8].into_iter().chain(2..=16).flat_map(|bits| {
+        let half = 1 << (bits - 1);
+        [[0, 2 * half - 1], [-half, half - 1]]
     });
-    let bits = (steps.fold(0.0, f64::max) + 1.0).log2().round() as u32;
-    [0, if (2..=16).contains(&bits) { (1 << bits) - 1 } else { 127 }]
+    let mut fitting = usual.filter(|&range| observed.iter().all(|observed| observed.fits(range)));
+    fitting.next().or(observed.first().map(Observed::codes)).unwrap_or([0, 127])
 }

@@ -1,109 +1,23 @@
 //! A state dict: tensors by name, with a record of which have been read.
 
-use std::{borrow::Cow, cell::Cell, collections::HashMap};
+use std::{cell::Cell, collections::HashMap};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::storage::Bytes;
-use crate::import::tensor::{self, Element};
+use super::{
+    names::{is_within, join, last_part, some_of},
+    tensor::Tensor,
+};
 
-/// A view of a storage. Nothing is decoded until it is asked for.
-#[derive(Clone)]
-pub struct Tensor<'a> {
-    pub element: Element,
-    pub shape: Vec<usize>,
-    storage: Bytes<'a>,
-    offset: usize,
-    strides: Vec<usize>,
-    pub quantization: Option<Quantization>,
-}
-
-/// One scale and zero point, or one for each index of the first axis.
-#[derive(Clone)]
-pub struct Quantization {
-    pub scales: Vec<f32>,
-    pub zeros: Vec<i32>,
-    pub is_per_channel: bool,
-}
-
-impl<'a> Tensor<'a> {
-    /// The offset and the strides count values. Without strides, the values are in order.
-    pub fn new(
-        element: Element,
-        shape: Vec<usize>,
-        storage: Bytes<'a>,
-        offset: usize,
-        strides: Option<Vec<usize>>,
-    ) -> Result<Self> {
-        let (count, available) = (tensor::count(&shape)?, storage.len() / element.size());
-        let strides = strides.unwrap_or_else(|| packed_strides(&shape));
-        ensure!(strides.len() == shape.len(), "its strides do not match its shape");
-        let reach = |(&size, &stride): (&usize, &usize)| size.saturating_sub(1).saturating_mul(stride);
-        let last = shape.iter().zip(&strides).map(reach).fold(offset, usize::saturating_add);
-        ensure!(
-            count == 0 || last < available && count <= available.max(1 << 16),
-            "its shape {shape:?} claims more values than the {available} that its storage holds"
-        );
-        Ok(Self { element, shape, storage, offset, strides, quantization: None })
-    }
-
-    pub fn len(&self) -> usize {
-        self.shape.iter().product()
-    }
-
-    /// The values in order, whatever the strides.
-    pub fn bytes(&self) -> Cow<'_, [u8]> {
-        let size = self.element.size();
-        if self.len() == 0 {
-            return Cow::default();
-        }
-        let data = &self.storage[self.offset * size..];
-        let mut axes = self.shape.iter().zip(&self.strides).zip(packed_strides(&self.shape));
-        if axes.all(|((&size, &stride), packed)| size == 1 || stride == packed) {
-            return data[..self.len() * size].into();
-        }
-        let mut places = vec![0];
-        for (&count, &stride) in self.shape.iter().zip(&self.strides).skip(1) {
-            places =
-                places.iter().flat_map(|first| (0..count).map(move |index| first + index * stride * size)).collect();
-        }
-        let places: Vec<_> = places.into_iter().flat_map(|first| first..first + size).collect();
-        let mut bytes = Vec::with_capacity(self.len() * size);
-        for index in 0..self.shape[0] {
-            let row = &data[index * self.strides[0] * size..];
-            bytes.extend(places.iter().map(|&place| row[place]));
-        }
-        bytes.into()
-    }
-
-    pub fn doubles(&self) -> Result<Vec<f64>> {
-        self.element.doubles(&self.bytes())
-    }
-
-    /// Finite values, dequantized if need be.
-    fn floats(&self) -> Result<Vec<f32>> {
-        let mut values = self.element.floats(&self.bytes())?;
-        if let Some(Quantization { scales, zeros, .. }) = &self.quantization {
-            let size = (values.len() / scales.len()).max(1);
-            for ((row, scale), &zero) in values.chunks_mut(size).zip(scales).zip(zeros) {
-                row.iter_mut().for_each(|code| *code = (*code - zero as f32) * scale);
-            }
-        }
-        ensure!(values.iter().fold(true, |all, value| all & value.is_finite()), "it holds NaN or infinite values");
-        Ok(values)
-    }
-}
-
-fn packed_strides(shape: &[usize]) -> Vec<usize> {
-    (1..=shape.len()).map(|axis| shape[axis..].iter().product()).collect()
-}
+/// What a layer's weights are called under a sparsifier, under pruning, and as they are.
+const WEIGHT_NAMES: [&str; 3] = ["parametrizations.weight.original", "weight_orig", "weight"];
 
 #[derive(Default)]
 pub struct StateDict<'a> {
     tensors: Vec<(String, Tensor<'a>, Cell<bool>)>,
     index: HashMap<String, usize>,
-    /// A pickled module's settings, such as `conv1.stride`.
-    pub settings: HashMap<String, Vec<f64>>,
+    /// The version of each module's class, by its prefix, which `state_dict()` keeps in `_metadata`.
+    pub versions: HashMap<String, i64>,
 }
 
 impl<'a> StateDict<'a> {
@@ -118,8 +32,8 @@ impl<'a> StateDict<'a> {
     /// Keeps only the tensors under a prefix, and takes it off their names.
     pub fn narrow(self, prefix: &str) -> Result<Self> {
         let inner = |name: &str| Some(name.strip_prefix(prefix)?.strip_prefix('.')?.to_owned());
-        let settings = self.settings.into_iter().filter_map(|(name, value)| Some((inner(&name)?, value))).collect();
-        let mut narrowed = Self { settings, ..Self::default() };
+        let versions = self.versions.into_iter().filter_map(|(name, value)| Some((inner(&name)?, value))).collect();
+        let mut narrowed = Self { versions, ..Self::default() };
         for (name, tensor) in self.tensors.into_iter().filter_map(|(name, tensor, _)| Some((inner(&name)?, tensor))) {
             narrowed.insert(name, tensor)?;
         }
@@ -134,6 +48,16 @@ impl<'a> StateDict<'a> {
     /// The prefix and the weight of each layer that has one, in the file's order.
     pub fn weighted_layers(&self) -> impl Iterator<Item = (&str, &Tensor<'a>)> {
         self.tensors.iter().filter_map(|(name, tensor, _)| Some((weight_owner(name)?, tensor)))
+    }
+
+    /// A layer's weights, whatever mask they have.
+    pub fn weight(&self, layer: &str) -> Option<&Tensor<'a>> {
+        WEIGHT_NAMES.into_iter().find_map(|name| self.peek(layer, name))
+    }
+
+    /// Whether its convolutions run along sequences.
+    pub fn is_one_dimensional(&self) -> bool {
+        self.weighted_layers().any(|(_, weight)| weight.shape.len() == 3)
     }
 
     /// Looks at a tensor without counting it as used.
@@ -153,8 +77,7 @@ impl<'a> StateDict<'a> {
 
     /// Counts everything under a prefix as used.
     pub fn take_all(&self, prefix: &str) {
-        let is_under = |name: &str| name.strip_prefix(prefix).is_some_and(|rest| rest.starts_with('.'));
-        self.tensors.iter().filter(|(name, ..)| is_under(name)).for_each(|(.., is_used)| is_used.set(true));
+        self.tensors.iter().filter(|(name, ..)| is_within(name, prefix)).for_each(|(.., is_used)| is_used.set(true));
     }
 
     /// A tensor's shape and values, after any pruning mask.
@@ -191,6 +114,11 @@ impl<'a> StateDict<'a> {
         Ok(tensor.doubles()?[0])
     }
 
+    /// A tensor's only number, without counting it as used.
+    pub fn peek_scalar(&self, layer: &str, name: &str) -> Option<f64> {
+        Some(self.peek(layer, name).filter(|tensor| tensor.len() == 1)?.doubles().ok()?[0])
+    }
+
     /// A tensor that no layer read may be a layer that the list forgot.
     pub fn ensure_all_used(&self) -> Result<()> {
         const COUNTERS: [&str; 4] = ["num_batches_tracked", "n_averaged", "total_ops", "total_params"];
@@ -206,29 +134,6 @@ impl<'a> StateDict<'a> {
 
 /// The layer whose weight this is.
 pub fn weight_owner(name: &str) -> Option<&str> {
-    let endings = ["parametrizations.weight.original", "weight_orig", "weight"];
-    let owner = endings.into_iter().find_map(|ending| name.strip_suffix(ending))?;
+    let owner = WEIGHT_NAMES.into_iter().find_map(|ending| name.strip_suffix(ending))?;
     if owner.is_empty() { Some(owner) } else { owner.strip_suffix('.') }
-}
-
-pub fn join(prefix: &str, name: &str) -> String {
-    if prefix.is_empty() || name.is_empty() { format!("{prefix}{name}") } else { format!("{prefix}.{name}") }
-}
-
-pub fn last_part(name: &str) -> &str {
-    name.rsplit('.').next().unwrap_or(name)
-}
-
-pub fn parent(name: &str) -> &str {
-    name.rsplit_once('.').map_or("", |(parent, _)| parent)
-}
-
-/// The first few names, for a message.
-pub fn some_of(names: &[impl AsRef<str>]) -> String {
-    const SHOWN: usize = 8;
-    let shown: Vec<_> = names.iter().take(SHOWN).map(|name| format!("`{}`", name.as_ref())).collect();
-    match names.len().saturating_sub(SHOWN) {
-        0 => shown.join(", "),
-        more => format!("{} and {more} more", shown.join(", ")),
-    }
 }

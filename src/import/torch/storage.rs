@@ -1,19 +1,11 @@
 //! The two containers of `torch.save`: a pickle, and the storages that it refers to.
 
-use std::{
-    borrow::Cow,
-    collections::HashMap,
-    io::{Cursor, Read},
-    rc::Rc,
-};
+use std::{borrow::Cow, collections::HashMap, rc::Rc};
 
 use anyhow::{Context, Result, bail, ensure};
-use zip::{
-    CompressionMethod, ZipArchive,
-    read::{ArchiveOffset, Config},
-};
 
 use crate::import::{
+    archive::Archive,
     pickle::{Pickle, Value},
     tensor::Element,
 };
@@ -35,10 +27,8 @@ pub struct Storages<'a> {
 impl<'a> Storages<'a> {
     /// Returns the bytes of the pickle too.
     pub fn of_zip(file: &'a [u8]) -> Result<(Cow<'a, [u8]>, Self)> {
-        let mut archive = Archive::open(file)?;
-        if archive.has("byteorder") {
-            ensure!(*archive.entry("byteorder")? == *b"little", "it was saved on a big-endian machine");
-        }
+        let mut archive = Archive::open(file, "data.pkl")?;
+        ensure!(!archive.has("constants.pkl"), TORCHSCRIPT);
         Ok((archive.entry("data.pkl")?, Self { known: HashMap::new(), archive: Some(archive) }))
     }
 
@@ -104,56 +94,5 @@ impl<'p> Reference<'p> {
             _ => bail!("its type {class} is not supported"),
         };
         Ok(Self { key, element })
-    }
-}
-
-struct Archive<'a> {
-    file: &'a [u8],
-    zip: ZipArchive<Cursor<&'a [u8]>>,
-    folder: String,
-    /// The bytes that may still be unpacked.
-    allowance: u64,
-}
-
-impl<'a> Archive<'a> {
-    fn open(file: &'a [u8]) -> Result<Self> {
-        // Left to detect the offset, `zip` mistakes PyTorch's padding for one in some files.
-        let config = Config { archive_offset: ArchiveOffset::Known(0) };
-        let zip =
-            ZipArchive::with_config(config, Cursor::new(file)).context("its zip archive is truncated or damaged")?;
-        let folder =
-            zip.file_names_raw().filter_map(|name| name.strip_suffix(b"data.pkl")).min_by_key(|name| name.len());
-        let folder =
-            folder.context("it is a zip archive, but not one that `torch.save` wrote: it holds no data.pkl")?;
-        let folder = String::from_utf8_lossy(folder).into();
-        let archive = Self { file, zip, folder, allowance: (64 << 20) + 8 * file.len() as u64 };
-        ensure!(!archive.has("constants.pkl"), TORCHSCRIPT);
-        Ok(archive)
-    }
-
-    fn index(&self, name: &str) -> Option<usize> {
-        self.zip.index_for_name_raw(format!("{}{name}", self.folder).as_bytes())
-    }
-
-    fn has(&self, name: &str) -> bool {
-        self.index(name).is_some()
-    }
-
-    /// Borrows an entry that is not compressed, as none of PyTorch's own is.
-    fn entry(&mut self, name: &str) -> Result<Cow<'a, [u8]>> {
-        let index = self.index(name).with_context(|| format!("its zip archive lacks {name}"))?;
-        let damaged = || format!("{name} in its zip archive is truncated or damaged");
-        let entry = self.zip.by_index(index).with_context(damaged)?;
-        let size = entry.size();
-        if let (CompressionMethod::Stored, Some(start)) = (entry.compression(), entry.data_start()) {
-            let bytes = self.file.get(start as usize..).and_then(|rest| rest.get(..size as usize));
-            return Ok(bytes.with_context(damaged)?.into());
-        }
-        self.allowance = self.allowance.checked_sub(size).with_context(|| {
-            format!("{name} would unpack to {size} bytes, and the limit in all is 64 MiB plus 8 times the file's size")
-        })?;
-        let mut bytes = Vec::new();
-        entry.take(size).read_to_end(&mut bytes).with_context(damaged)?;
-        Ok(bytes.into())
     }
 }

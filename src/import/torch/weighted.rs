@@ -3,17 +3,22 @@
 use anyhow::{Context, Result, bail, ensure};
 
 use super::{
-    lowering::{Lowering, Signal, rectified, take_relu},
-    quantizers::Slot,
-    shapes::window,
-    state::{Quantization, Tensor, join, some_of},
+    kernels,
+    names::{join, some_of},
+    shapes::{image, window},
+    state::StateDict,
+    steps::Step,
+    tensor::{Quantization, Tensor},
 };
 use crate::{
-    graph::{Conv, Filter, Op, Quantizer, Rounding, Scale},
+    graph::{Quantizer, Rounding, Scale, Shape},
     import::{
         engine::Engine,
-        kernels,
-        layers::{Layer, Padding},
+        filters::{FloatLayer, Geometry, IntegerLayer, Summation},
+        kernels::Weights,
+        layers::Layer,
+        network::Network,
+        signal::{Array, Layout, Signal},
         tensor::Element,
     },
 };
@@ -33,109 +38,75 @@ impl Norm {
     }
 }
 
-impl Lowering<'_> {
-    pub fn weighted(
-        &mut self,
-        layer: &Layer,
-        name: &str,
-        mut eps: f64,
-        rest: &mut &[Layer],
-        signal: Signal,
-    ) -> Result<Signal> {
-        let (state, prefix) = (self.state, self.prefix(name));
-        self.check_settings(layer, &prefix)?;
-        let quantized = state.peek(&prefix, "weight").filter(|weight| weight.quantization.is_some());
-        let packed = quantized.zip(self.integer_engine);
-        // Fusion moves a batch norm into the layer before it, and the original's list still names it.
-        if let Some(Layer::BatchNorm { name, eps: listed }) = rest.first()
-            && (self.quantizers.exist() || state.has(&prefix, "bn.running_var"))
-            && !state.has(&self.prefix(name), "running_var")
-        {
-            eps = *listed;
-            rest.split_off_first();
-        }
-        let relu = take_relu(rest);
-        ensure!(
-            signal.is_movable || self.integer_engine.is_none() || packed.is_some() == signal.codes.is_some(),
-            "the model changes between integers and floats before it, and the file does not say exactly where: \
-             export the model to ONNX instead"
-        );
-        self.compute_as(&prefix);
-        self.last_weighted = prefix;
-        let is_flat = matches!(layer, Layer::Linear { .. });
-        let (node, codes) = match packed {
-            Some((weight, engine)) => self.integer_layer(layer, name, weight, engine, relu, signal)?,
-            None => (self.real_layer(layer, name, eps, signal)?, None),
-        };
-        let output = Signal { node, codes, is_flat, is_channels_last: codes.is_some(), is_movable: true };
-        if codes.is_some() { Ok(output) } else { self.finish_real(output, relu) }
-    }
+#[derive(Clone, Copy)]
+pub struct WeightedLayers<'s> {
+    pub state: &'s StateDict<'s>,
+    /// Given for a converted model.
+    pub integer_engine: Option<Engine>,
+    /// Whether weights of 16 bits run in `f32`.
+    pub is_widened: bool,
+}
 
-    /// Applies a float layer's fake quantizer, if it has one, and its ReLU.
-    fn finish_real(&mut self, signal: Signal, relu: bool) -> Result<Signal> {
-        match self.integer_engine {
-            Some(_) => self.requantize(signal, None, relu),
-            None => self.observe(signal, Slot::Weighted, relu),
+impl WeightedLayers<'_> {
+    /// Marks the layers from here on as running in the type of this layer's weights.
+    pub fn compute_as(&self, network: &mut Network, prefix: &str) {
+        if let Some(weight) = self.state.weight(prefix).filter(|_| !self.is_widened) {
+            network.compute_in(weight.precision());
         }
     }
 
-    fn integer_layer(
-        &mut self,
-        layer: &Layer,
-        name: &str,
-        weight: &Tensor,
+    pub fn integer_layer(
+        &self,
+        network: &mut Network,
+        step: &Step,
         engine: Engine,
-        relu: bool,
-        mut signal: Signal,
-    ) -> Result<(usize, Option<Quantizer>)> {
-        let (state, prefix) = (self.state, self.last_weighted.clone());
-        state.take(&prefix, "weight");
+        input: &Signal,
+        output: Quantizer,
+    ) -> Result<Signal> {
+        let (layer, name, prefix) = parts(step)?;
+        let weight = self.state.take(prefix, "weight").context("it has no weights")?;
         let (Element::I8, Some(Quantization { scales, zeros, is_per_channel })) =
             (weight.element, &weight.quantization)
         else {
             bail!("its weights are not of the type qint8");
         };
-        if signal.codes.is_none() {
-            signal = self.observe(signal, Slot::Input, false)?;
-        }
-        let output = self.quantizers.take(Slot::Weighted, &prefix, None)?;
-        let (input, output) = signal.codes.zip(output).context("its input or output has no quantizer")?;
-        let is_dense = matches!(layer, Layer::Linear { .. });
-        // A dense layer saturates along PyTorch's order of its inputs, so they must be stored in it.
-        if is_dense && engine.saturates() {
-            signal.node = self.network.flatten(signal.node)?;
-        }
-        let codes: Vec<_> = weight.bytes().iter().map(|&byte| byte as i8).collect();
-        let filter = self.filter(layer, &weight.shape, &codes, signal)?;
-        let count = filter.outputs;
-        let bias = state.per_channel(&prefix, "bias", count)?;
+        // Pairs of products saturate along PyTorch's order of the inputs.
+        let summation = if engine.saturates() { Summation::ListedOrder } else { Summation::AnyOrder };
+        let (input, geometry) = geometry(layer, &weight.shape, input, summation)?;
+        let (count, is_dense) = (weight.shape[0], matches!(layer, Layer::Linear { .. }));
+        let bias = self.state.per_channel(prefix, "bias", count)?;
         let (scales, zeros) = (scales.repeat(count / scales.len()), zeros.repeat(count / zeros.len()));
-        let weights = kernels::Weights { filter, scales, zeros, is_per_channel: *is_per_channel, is_dense };
-        let output = rectified(output, relu);
-        let conv = kernels::torch_conv(engine, weights, bias.as_deref().unwrap_or(&vec![0.0; count]), input, output)?;
-        Ok((self.network.int_conv(name, conv, bias.is_some(), signal.node)?, Some(output)))
+        let codes = Array::from_shape_vec(&weight.shape[..], weight.bytes().iter().map(|&byte| byte as i8).collect())?;
+        let layer = IntegerLayer { weights: codes, has_bias: bias.is_some() };
+        network.integer_layer(name, &input, geometry, layer, |filter, input| {
+            let weights = Weights { filter, scales, zeros, is_per_channel: *is_per_channel, is_dense };
+            kernels::conv(engine, weights, &bias.unwrap_or(vec![0.0; count]), input, output)
+        })
     }
 
-    fn real_layer(&mut self, layer: &Layer, name: &str, eps: f64, signal: Signal) -> Result<usize> {
-        let (state, prefix) = (self.state, self.last_weighted.clone());
-        let Some((shape, mut weights)) = state.parameter(&prefix, "weight")? else {
+    pub fn float_layer(&self, network: &mut Network, step: &Step, input: &Signal) -> Result<Signal> {
+        let ((layer, name, prefix), state) = (parts(step)?, self.state);
+        let Some((shape, mut weights)) = state.parameter(prefix, "weight")? else {
             let known: Vec<_> = state.weighted_layers().map(|(layer, _)| layer).collect();
-            bail!("the file has no tensor `{}`: its layers are {}", join(&prefix, "weight"), some_of(&known));
+            bail!("the file has no tensor `{}`: its layers are {}", join(prefix, "weight"), some_of(&known));
         };
         let count = *shape.first().filter(|_| !weights.is_empty()).context("it has no weights")?;
-        let bias = state.per_channel(&prefix, "bias", count)?;
-        let fused = join(&prefix, "bn");
-        let norm = state.has(&fused, "running_var").then(|| self.norm(&fused, eps, count)).transpose()?;
-        let is_faked = self.fake_quantize(&prefix, &mut weights, count, norm.as_ref())?;
-        let mut conv = Conv::new(self.filter(layer, shape, &weights, signal)?, bias.as_deref());
-        if let Some(norm) = &norm {
-            conv.scale = conv.scale.then(&norm.scale());
-            if is_faked {
-                conv.scale = conv.scale.without_factors();
-            }
+        let bias = state.per_channel(prefix, "bias", count)?.map(|bias| bias.into_iter().map(f64::from).collect());
+        let fused = join(prefix, "bn");
+        let norm = state.has(&fused, "running_var").then(|| self.norm(&fused, step.eps, count)).transpose()?;
+        let is_faked = self.fake_quantize(prefix, &mut weights, count, norm.as_ref())?;
+        let (input, geometry) = geometry(layer, shape, input, Summation::AnyOrder)?;
+        self.compute_as(network, prefix);
+        let mut layer = FloatLayer { weights: Array::from_shape_vec(shape, weights)?, factor: 1.0, bias };
+        let Some(norm) = norm else { return network.float_layer(name, &input, geometry, layer) };
+        if !is_faked {
+            let output = network.float_layer(name, &input, geometry, layer)?;
+            return network.batch_norm(&output, &norm.scale());
         }
-        let input = self.reals(signal)?;
-        self.network.conv(name, conv, bias.is_some(), input)
+        // The weights have taken in the norm's factors, so only the bias goes through it.
+        let bias = layer.bias.as_mut().map_or(vec![0.0; count], |bias| std::mem::replace(bias, vec![0.0; count]));
+        let output = network.float_layer(name, &input, geometry, layer)?;
+        network.batch_norm(&output, &Scale::shifting(bias).then(&norm.scale()).without_factors())
     }
 
     /// Rounds weights as their fake quantizer does, after it takes in any batch norm's factor.
@@ -168,7 +139,13 @@ impl Lowering<'_> {
             (1.0..=7.0).contains(&bits),
             "`{module}` never saw its weights, or its codes are not signed and of 2 to 8 bits"
         );
-        let (low, high) = (-(1 << bits as i32), (1 << bits as i32) - 1);
+        let high = (1 << bits as i32) - 1;
+        // A symmetric range that leaves out the lowest code shows in a channel whose least weight sets its scale.
+        let sets_scale = |index: usize| {
+            let [least, largest] = [0, 1].map(|end| observed[end][index] / scales[index]);
+            zeros[index] == 0.0 && (least + f64::from(high)).abs() < 1e-3 && largest < f64::from(high) - 1e-3
+        };
+        let low = if (0..count).any(sets_scale) { -high } else { -high - 1 };
         for (channel, row) in weights.chunks_mut(weights.len() / count).enumerate() {
             let (scale, zero) = (scales[channel] as f32, (zeros[channel] as i32).clamp(low, high));
             ensure!(scale > 0.0, "a scale of `{module}` is not positive");
@@ -180,36 +157,9 @@ impl Lowering<'_> {
         Ok(true)
     }
 
-    fn filter<T: Copy + Default>(
-        &self,
-        layer: &Layer,
-        shape: &[usize],
-        weights: &[T],
-        signal: Signal,
-    ) -> Result<Filter<T>> {
-        let input = self.network.shape(signal.node);
-        if matches!(layer, Layer::Conv { .. }) {
-            self.ensure_image(signal)?;
-        }
-        let (window, groups) = window(layer, shape, input)?;
-        Filter::new(window, groups, shape[0], weights)
-    }
-
-    pub fn batch_norm(&mut self, name: &str, eps: f64, rest: &mut &[Layer], signal: Signal) -> Result<Signal> {
-        let prefix = self.prefix(name);
-        self.check_settings(&Layer::BatchNorm { name: name.into(), eps }, &prefix)?;
-        ensure!(
-            !self.state.has(&prefix, "zero_point"),
-            "a quantized batch norm is not supported: fuse it with the layer before it (`fuse_modules`), then convert"
-        );
-        let mut input = self.reals(signal)?;
-        if signal.is_flat {
-            input = self.network.flatten(input)?;
-        }
-        let scale = self.norm(&prefix, eps, self.network.shape(input).channels)?.scale();
-        let node = self.network.push(name, Op::Scale(scale), &[input])?;
-        self.last_weighted = prefix;
-        self.finish_real(Signal { node, codes: None, ..signal }, take_relu(rest))
+    pub fn batch_norm(&self, network: &mut Network, step: &Step, input: &Signal) -> Result<Signal> {
+        let (_, _, prefix) = parts(step)?;
+        network.batch_norm(input, &self.norm(prefix, step.eps, input.dims()[1])?.scale())
     }
 
     fn norm(&self, prefix: &str, eps: f64, count: usize) -> Result<Norm> {
@@ -221,24 +171,20 @@ impl Lowering<'_> {
         let (weight, bias) = (read("weight")?.unwrap_or(vec![1.0; count]), read("bias")?.unwrap_or(vec![0.0; count]));
         Ok(Norm { weight, bias, mean, variance, eps })
     }
+}
 
-    /// A whole pickled module states its layers' settings, and the list must agree with them.
-    fn check_settings(&self, layer: &Layer, prefix: &str) -> Result<()> {
-        let pair = |pair: &[usize; 2]| pair.map(|size| size as f64).to_vec();
-        let listed = match layer {
-            Layer::Conv { stride, padding, dilation, .. } => {
-                let padding = if let Padding::Each(each) = padding { pair(each) } else { Vec::new() };
-                vec![("stride", pair(stride)), ("padding", padding), ("dilation", pair(dilation))]
-            }
-            Layer::BatchNorm { eps, .. } => vec![("eps", vec![*eps])],
-            _ => Vec::new(),
-        };
-        for (setting, listed) in listed {
-            if let Some(stored) = self.state.settings.get(&join(prefix, setting)) {
-                let agrees = stored.iter().zip(&listed).all(|(a, b)| a == b);
-                ensure!(agrees, "the pickled module has {setting} = {stored:?}, but the layer list has {listed:?}");
-            }
-        }
-        Ok(())
+/// A step's layer, its name in the list, and its full prefix.
+fn parts<'a>(step: &'a Step) -> Result<(&'a Layer, &'a str, &'a str)> {
+    let parts = step.layer.and_then(|layer| Some((layer, layer.name()?, step.prefix.as_deref()?)));
+    parts.context("it has no weights")
+}
+
+/// How weights of this shape meet the input. A linear layer flattens it, whether the list says so or not.
+fn geometry(layer: &Layer, shape: &[usize], input: &Signal, summation: Summation) -> Result<(Signal, Geometry)> {
+    if let Layer::Linear { .. } = layer {
+        window(layer, shape, Shape::vector(input.view.len()))?;
+        return Ok((input.reshaped(&[1, input.view.len()])?, Geometry::Dense(summation)));
     }
+    let (window, groups) = window(layer, shape, image(input)?)?;
+    Ok((input.clone(), Geometry::Conv { layout: Layout::ChannelsFirst, window, groups }))
 }

@@ -1,6 +1,6 @@
 //! State dicts and their layer lists.
 
-use std::{collections::HashMap, fs};
+use std::fs;
 
 use auditor::{
     graph::{Precision, Shape},
@@ -8,12 +8,8 @@ use auditor::{
 };
 use safetensors::{Dtype, tensor::TensorView};
 
-use super::{IMAGE, assert_refused, fixture, outputs, spec};
+use super::{IMAGE, assert_refused, fixture, outputs, parse, spec};
 use crate::support::{Scratch, project};
-
-fn parse(text: &str) -> Result<LayerList, toml::de::Error> {
-    Ok(toml::from_str::<HashMap<String, LayerList>>(text)?["layers"].clone())
-}
 
 /// The float model, with one change to its layer list.
 fn edited(file: &str, from: &str, to: &str) -> ModelSpec {
@@ -48,7 +44,7 @@ fn a_list_that_does_not_fit_the_tensors_is_refused_with_its_place() {
     }
     assert_refused(
         &edited("whole_module.pth", "padding = 2, dilation = 2", "padding = 1"),
-        "the pickled module has padding",
+        "the pickled Conv2d `0` is { conv = \"0\", padding = 2, dilation = 2 }",
     );
     assert_refused(&spec("legacy.pth", None), "give `layers`");
 }
@@ -61,7 +57,7 @@ fn what_a_file_leaves_open_must_be_given() {
     let prepared =
         ModelSpec { engine: Some(Engine::Simulated), ..spec("residual_prepared.pth", Some("projected.toml")) };
     assert_refused(&prepared, "set `activation_range`, probably to [0, 255]");
-    assert_refused(&ModelSpec { activation_range: Some([0, 15]), ..prepared }, "outside the activation range");
+    assert_refused(&ModelSpec { activation_range: Some([0, 15]), ..prepared }, "over the codes [0, 255]");
     let two = spec("two_models.pth", Some("mobile.toml"));
     assert_refused(&two, "set `key` to one of `model`, `ema`");
     assert_refused(&ModelSpec { key: Some("best".into()), ..two }, "no state dict under the key `best`");
@@ -103,6 +99,11 @@ fn the_name_of_a_runtime_leads_to_its_engines() {
 }
 
 #[test]
+fn a_torchao_tensor_that_quantizes_its_input_is_refused() {
+    assert_refused(&super::small("torchao_dynamic.pth", r#""flatten""#, 2), "dynamic quantization");
+}
+
+#[test]
 fn masked_weights_count_as_zeros() {
     let model = import::load(&spec("residual_pruned_masks.pth", Some("padded.toml"))).unwrap();
     assert_eq!((model.parameters, model.zeros), (112 + 288 + 584 + 45, 288));
@@ -120,12 +121,16 @@ fn a_layer_list_survives_being_written() {
         let list = LayerList::read_file(&fixture(name)).unwrap();
         assert_eq!(parse(&list.to_toml()).unwrap(), list);
     }
+    let branching = r#"layers = [{ pad = [1, 2], value = 0.5 }, { upsample = [1, 2] }, { channel_shuffle = 2 },
+        { concat = [[], [{ split = [1, 3], part = 1 }, { multiply = ["gelu_tanh"], mul = "m" }]], cat = "c" }]"#;
+    assert_eq!(parse(&parse(branching).unwrap().to_toml()).unwrap(), parse(branching).unwrap());
     for (layer, cause) in [
+        (r#"{ split = 2 }"#, "split needs `part`"),
         (r#"{ linear = "fc", stride = 2 }"#, "`stride` is not an option"),
         (r#"{ conv = "c", paddin = 1 }"#, "unknown field `paddin`"),
         (r#"{ conv = "c", stride = -1 }"#, "a whole number"),
         (r#"{ stride = 1 }"#, "a layer needs one of"),
-        (r#""gelu""#, "unknown variant `gelu`"),
+        (r#""mish""#, "unknown variant `mish`"),
     ] {
         let message = parse(&format!("layers = [\n{layer}]")).unwrap_err().to_string();
         assert!(message.contains(cause) && message.contains("line 2"), "{message}");

@@ -1,131 +1,28 @@
-//! The layer list: the structure that a state dict leaves out.
+//! How a layer is written in TOML.
 
 use std::{borrow::Cow, fmt};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
-use serde::{Deserialize, Deserializer, Serialize, de};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(transparent)]
-pub struct LayerList(pub Vec<Layer>);
-
-impl LayerList {
-    /// `layers = [...]`, with each layer that has weights on a new line.
-    pub fn to_toml(&self) -> String {
-        format!("layers = {}\n", array(&self.0, 0))
-    }
-}
-
-fn array(layers: &[Layer], depth: usize) -> String {
-    let mut text = String::from("[");
-    for (index, layer) in layers.iter().enumerate() {
-        let follows = index > 0 && matches!(layer, Layer::Word(_) | Layer::BatchNorm { .. } | Layer::LeakyRelu(_));
-        text += &if follows { " ".into() } else { format!("\n{}", "  ".repeat(depth + 1)) };
-        text += &match layer {
-            Layer::Residual { body, shortcut, add } => {
-                let shortcut = (!shortcut.is_empty()).then(|| format!(", shortcut = {}", array(shortcut, depth + 1)));
-                let add = add.as_ref().map(|add| format!(", add = {}", inline(add)));
-                let rest: String = shortcut.into_iter().chain(add).collect();
-                format!("{{ residual = {}{rest} }},", array(body, depth + 1))
-            }
-            _ => inline(layer) + ",",
-        };
-    }
-    format!("{text}\n{}]", "  ".repeat(depth))
-}
-
-fn inline(value: &impl Serialize) -> String {
-    let mut text = String::new();
-    value.serialize(toml::ser::ValueSerializer::new(&mut text)).expect("a layer holds only what TOML can write");
-    text
-}
-
-/// Each pair is rows, then columns. The options and their defaults are PyTorch's.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-#[serde(into = "Written")]
-pub enum Layer {
-    Word(Word),
-    Conv {
-        name: String,
-        stride: [usize; 2],
-        padding: Padding,
-        dilation: [usize; 2],
-        groups: usize,
-        eps: f64,
-    },
-    Linear {
-        name: String,
-        eps: f64,
-    },
-    BatchNorm {
-        name: String,
-        eps: f64,
-    },
-    LeakyRelu(f64),
-    Hardtanh([f64; 2]),
-    MaxPool {
-        pool: Pool,
-        dilation: [usize; 2],
-    },
-    AvgPool {
-        pool: Pool,
-        count_include_pad: bool,
-    },
-    AdaptiveAvgPool([usize; 2]),
-    /// `add` names the quantized addition, where the order of the file does not show it.
-    Residual {
-        body: Vec<Layer>,
-        shortcut: Vec<Layer>,
-        add: Option<String>,
-    },
-    /// The shortcut of a CIFAR ResNet: every `stride`-th pixel, with zero channels on both sides.
-    Subsample {
-        stride: usize,
-        pad_channels: usize,
-    },
-}
-
-/// A layer that has no options.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Word {
-    Relu,
-    Relu6,
-    Tanh,
-    Sigmoid,
-    Dropout,
-    Flatten,
-    GlobalAvgPool,
-    GlobalMaxPool,
-    Softmax,
-    LogSoftmax,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Pool {
-    pub kernel: [usize; 2],
-    pub stride: [usize; 2],
-    pub padding: [usize; 2],
-    pub ceil_mode: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Padding {
-    Each([usize; 2]),
-    Same,
-}
-
-/// PyTorch's default for a batch norm.
-pub const EPS: f64 = 1e-5;
+use super::layer::{EPS, Layer, Padding, Parts, Pool, Word};
 
 impl fmt::Display for Layer {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Residual { .. } => f.write_str("{ residual = [...] }"),
+            Self::Multiply { .. } => f.write_str("{ multiply = [...] }"),
+            Self::Concat { .. } => f.write_str("{ concat = [...] }"),
             _ => f.write_str(&inline(self)),
         }
     }
+}
+
+pub fn inline(value: &impl Serialize) -> String {
+    let mut text = String::new();
+    value.serialize(toml::ser::ValueSerializer::new(&mut text)).expect("a layer holds only what TOML can write");
+    text
 }
 
 #[derive(Serialize)]
@@ -169,6 +66,15 @@ enum WrittenPadding {
     Word(String),
 }
 
+/// PyTorch's ways to give the sides of a padding.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected a whole number, [left, right] or [left, right, top, bottom]")]
+enum Sides {
+    All(usize),
+    Columns([usize; 2]),
+    Each([usize; 4]),
+}
+
 /// A layer as it is written: one key that says what it is, and its options.
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -192,6 +98,18 @@ struct Table {
     adaptive_avg_pool: Option<Pair>,
     /// Computes residual(x) + shortcut(x).
     residual: Option<Vec<Layer>>,
+    /// Computes x * multiply(x).
+    multiply: Option<Vec<Layer>>,
+    /// Joins the channels of these branches.
+    concat: Option<Vec<Vec<Layer>>>,
+    /// Cuts the channels into this many parts, or into parts of these sizes.
+    split: Option<Parts>,
+    /// The number of groups.
+    channel_shuffle: Option<usize>,
+    /// Repeats each row and column this often.
+    upsample: Option<Pair>,
+    /// How much to add on the left, right, top and bottom.
+    pad: Option<Sides>,
     /// Keeps every n-th row and column.
     subsample: Option<usize>,
     stride: Option<Pair>,
@@ -204,6 +122,14 @@ struct Table {
     shortcut: Option<Vec<Layer>>,
     /// The prefix of a quantized addition's scale and zero point.
     add: Option<String>,
+    /// The prefix of a quantized product's scale and zero point.
+    mul: Option<String>,
+    /// The prefix of a quantized concatenation's scale and zero point.
+    cat: Option<String>,
+    /// Which part of a split to keep, from 0.
+    part: Option<usize>,
+    /// What to pad with.
+    value: Option<f64>,
     /// Zero channels to put before and after the others.
     pad_channels: Option<usize>,
 }
@@ -233,12 +159,30 @@ impl Table {
             Layer::AdaptiveAvgPool(size.get())
         } else if let Some(body) = self.residual.take() {
             Layer::Residual { body, shortcut: self.shortcut.take().unwrap_or_default(), add: self.add.take() }
+        } else if let Some(gate) = self.multiply.take() {
+            Layer::Multiply { gate, mul: self.mul.take() }
+        } else if let Some(branches) = self.concat.take() {
+            ensure!(!branches.is_empty(), "concat needs a list of branches, such as [[], [{{ conv = \"a\" }}]]");
+            Layer::Concat { branches, cat: self.cat.take() }
+        } else if let Some(parts) = self.split.take() {
+            Layer::Split { parts, part: self.part.take().context("split needs `part`: which to keep, from 0")? }
+        } else if let Some(groups) = self.channel_shuffle.take() {
+            Layer::ChannelShuffle(groups)
+        } else if let Some(factors) = self.upsample.take() {
+            Layer::Upsample(factors.get())
+        } else if let Some(sides) = self.pad.take() {
+            let sides = match sides {
+                Sides::All(all) => [all; 4],
+                Sides::Columns([left, right]) => [left, right, 0, 0],
+                Sides::Each(each) => each,
+            };
+            Layer::Pad { sides, value: self.value.take().unwrap_or(0.0) }
         } else if let Some(stride) = self.subsample.take() {
             Layer::Subsample { stride, pad_channels: self.pad_channels.take().unwrap_or(0) }
         } else {
             bail!(
                 "a layer needs one of conv, linear, batch_norm, leaky_relu, hardtanh, max_pool, avg_pool, \
-                 adaptive_avg_pool, residual or subsample"
+                 adaptive_avg_pool, residual, multiply, concat, split, channel_shuffle, upsample, pad or subsample"
             );
         };
         if let Some(key) = toml::Table::try_from(&self)?.keys().next() {
@@ -321,10 +265,22 @@ impl From<Layer> for Written {
             Layer::Residual { body, shortcut, add } => {
                 Table { residual: Some(body), shortcut: unless(shortcut, Vec::new()), add, ..blank }
             }
+            Layer::Multiply { gate, mul } => Table { multiply: Some(gate), mul, ..blank },
+            Layer::Concat { branches, cat } => Table { concat: Some(branches), cat, ..blank },
+            Layer::Split { parts, part } => Table { split: Some(parts), part: Some(part), ..blank },
+            Layer::ChannelShuffle(groups) => Table { channel_shuffle: Some(groups), ..blank },
+            Layer::Upsample(factors) => Table { upsample: Some(factors.into()), ..blank },
+            Layer::Pad { sides, value } => Table { pad: Some(Sides::Each(sides)), value: unless(value, 0.0), ..blank },
             Layer::Subsample { stride, pad_channels } => {
                 Table { subsample: Some(stride), pad_channels: unless(pad_channels, 0), ..blank }
             }
         }))
+    }
+}
+
+impl Serialize for Layer {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        Written::from(self.clone()).serialize(serializer)
     }
 }
 
