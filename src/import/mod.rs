@@ -1,20 +1,14 @@
 //! Reads model files and lowers them to a [`Graph`]. Nothing in a file is ever run, and whatever is
 //! not understood is refused.
 
-mod arithmetic;
 mod archive;
 mod engine;
-mod filters;
 mod format;
-mod input;
-mod kernels;
 mod layers;
-mod network;
+mod lowering;
 mod onnx;
-mod operators;
 pub mod pickle;
 mod pt2;
-mod signal;
 mod spec;
 mod tensor;
 mod tflite;
@@ -22,14 +16,18 @@ mod torch;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use sha2::{Digest, Sha256};
 
 pub use engine::{Arithmetic, Engine};
 pub use layers::{Layer, LayerList, Padding, Pool, Word};
 pub use spec::{ModelSpec, Needs, Outputs};
 
-use self::{format::Format, spec::LARGEST_FILE};
+use self::{
+    format::Format,
+    lowering::network::{FinalSoftmax, Lowered},
+    spec::LARGEST_FILE,
+};
 use crate::graph::{Graph, Shape};
 
 #[derive(Debug)]
@@ -73,18 +71,14 @@ pub fn load(spec: &ModelSpec) -> Result<Model> {
             Format::Weights(container) => torch::lower(bytes, container, spec),
         };
         let (lowered, hash) = rayon::join(lower, || Sha256::digest(bytes));
-        let network::Lowered {
-            network,
-            output,
-            engine,
-            softmax_stripped,
-            input_order,
-            settings,
-            external_bytes,
-            external_files,
-        } = lowered?;
+        let Lowered { network, output, engine, softmax, input_order, settings, external_bytes, external_files } =
+            lowered?;
         let (parameters, zeros) = network.counts();
         let graph = network.finish(output)?;
+        ensure!(
+            softmax != FinalSoftmax::Quantized || graph.gives_probabilities(),
+            "it changes its softmax after quantizing it: compare its logits"
+        );
         let arithmetic = Arithmetic::of(&graph, engine);
         let input = graph.input_shape();
         let engine = engine.map_or("", Engine::name);
@@ -101,7 +95,7 @@ pub fn load(spec: &ModelSpec) -> Result<Model> {
             parameters,
             zeros,
             arithmetic,
-            softmax_stripped,
+            softmax_stripped: softmax == FinalSoftmax::Stripped,
             input_order: input_order.unwrap_or_else(|| (0..input.len()).collect()),
         })
     })

@@ -13,10 +13,12 @@ use super::{
 use crate::{
     graph::{Activation, Quantizer, Scale},
     import::{
-        arithmetic::{Binary, Operand},
         engine::Engine,
-        kernels,
-        signal::{Array, Signal, axis, broadcast_dims},
+        lowering::{
+            arithmetic::{Binary, Operand},
+            kernels,
+            signal::{Array, Signal, axis, broadcast_dims},
+        },
     },
 };
 

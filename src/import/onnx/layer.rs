@@ -13,10 +13,12 @@ use crate::{
     graph::{Pairing, Quantizer},
     import::{
         engine::Engine,
-        filters::{FloatLayer, Geometry, IntegerLayer, Summation},
-        kernels,
-        operators::multiplying,
-        signal::{Array, Layout, Signal, axis},
+        lowering::{
+            filters::{FloatLayer, Geometry, IntegerLayer, Summation},
+            kernels,
+            operators::multiplying,
+            signal::{Array, Layout, Signal, axis},
+        },
         tensor,
     },
 };

@@ -13,7 +13,11 @@ use super::{
 };
 use crate::{
     graph::{Quantizer, Rounding},
-    import::{engine::Engine, network::Network, signal::Signal, tensor},
+    import::{
+        engine::Engine,
+        lowering::{network::Network, signal::Signal},
+        tensor,
+    },
 };
 
 pub struct Lowering<'a> {

@@ -2,7 +2,6 @@
 
 mod elementwise;
 mod fusion;
-mod input;
 mod layer;
 mod lowering;
 mod node;
@@ -10,7 +9,6 @@ mod outline;
 mod pools;
 mod proto;
 mod quantized;
-mod resize;
 mod shapes;
 mod value;
 mod walk;
@@ -21,7 +19,7 @@ use anyhow::Result;
 use self::{lowering::Lowering, outline::Outline, proto::Tensors};
 use super::{
     engine::Engine,
-    network::{Lowered, Network},
+    lowering::network::{Lowered, Network},
     spec::{ModelSpec, Needs},
 };
 

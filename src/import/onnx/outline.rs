@@ -8,8 +8,17 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use rten_onnx::onnx::{DataType, GraphProto, ModelProto, ValueInfoProto};
 
-use super::node::Node;
-use crate::import::engine::Engine;
+use super::{
+    node::Node,
+    value::{is_byte, precision},
+};
+use crate::{
+    graph::Shape,
+    import::{
+        engine::Engine,
+        lowering::{families::ensure_supported_family, input::Input, signal::Layout},
+    },
+};
 
 const MOST_NODES: usize = 1 << 15;
 
@@ -67,6 +76,7 @@ impl<'a> Outline<'a> {
         };
         for node in sorted(graph, output)? {
             ensure!(!node.operator().starts_with("DynamicQuantize"), "at {node}: {DYNAMIC}");
+            ensure_supported_family(node.operator()).with_context(|| format!("at {node}"))?;
             // ONNX Runtime makes a constant of a shape that it knows.
             if !(outline.describe(&node) || has_fixed_shapes && node.is("Shape")) {
                 for name in node.inputs() {
@@ -190,6 +200,28 @@ impl<'a> Outline<'a> {
             }
         }
         Vec::new()
+    }
+
+    pub fn input(&self, images: Option<Shape>) -> Result<Input> {
+        let declared = self.input.r#type.as_ref().and_then(|kind| kind.tensor_type.as_ref());
+        let declared = declared.context("its input is not a tensor")?;
+        let is_supported = declared.elem_type.is_some_and(|kind| precision(kind).is_some() || is_byte(kind));
+        ensure!(is_supported, "its input is neither of a floating-point type nor of 8-bit integers");
+        let dims = declared.shape.iter().flat_map(|shape| &shape.dim);
+        let sizes = dims.map(|dim| dim.dim_value.filter(|&size| size > 0).map(|size| size as usize));
+        Input::fit(sizes.collect(), images, self.implied_layout())
+    }
+
+    /// Where the first step that is not elementwise has the channels.
+    fn implied_layout(&self) -> Option<Layout> {
+        const ELEMENTWISE: [&str; 8] =
+            ["Identity", "Cast", "QuantizeLinear", "DequantizeLinear", "Add", "Sub", "Mul", "Div"];
+        let first = self.nodes.iter().find(|node| self.is_variable(node) && !ELEMENTWISE.contains(&node.operator()))?;
+        match (first.operator(), first.ints("perm").ok()?.as_deref()) {
+            ("Transpose", Some([0, 3, 1, 2] | [0, 2, 1])) => Some(Layout::ChannelsLast),
+            ("Conv" | "QLinearConv" | "MaxPool" | "AveragePool", _) => Some(Layout::ChannelsFirst),
+            _ => None,
+        }
     }
 
     /// Empty unless activations are quantized.

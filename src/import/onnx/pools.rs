@@ -5,7 +5,7 @@ use anyhow::{Context, Result, bail, ensure};
 use super::{lowering::Lowering, node::Node, shapes::distinct_axes, value::Target};
 use crate::{
     graph::{PoolRule, Window},
-    import::{
+    import::lowering::{
         filters::{padded_same, same_padding},
         operators::Average,
         signal::{Layout, Signal},

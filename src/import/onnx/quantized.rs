@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     graph::{Activation, Scale},
-    import::signal::{Layout, Signal},
+    import::lowering::signal::{Layout, Signal},
 };
 
 impl<'a> Lowering<'a> {

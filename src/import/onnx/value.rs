@@ -9,7 +9,7 @@ use rten_onnx::onnx::{DataType, TensorProto};
 use crate::{
     graph::{Precision, Quantizer},
     import::{
-        signal::{Array, Signal, axis},
+        lowering::signal::{Array, Signal, axis},
         tensor,
     },
 };

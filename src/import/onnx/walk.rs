@@ -13,7 +13,15 @@ use super::{
 };
 use crate::{
     graph::{Precision, Quantizer, Rounding},
-    import::{engine::Engine, input::Input, network::Ending, signal::Signal, spec::Outputs},
+    import::{
+        engine::Engine,
+        lowering::{
+            input::Input,
+            network::{Ending, FinalSoftmax},
+            signal::Signal,
+        },
+        spec::Outputs,
+    },
 };
 
 /// The domain of ONNX Runtime's float operators that keep channels in blocks.
@@ -48,11 +56,10 @@ impl<'a> Lowering<'a> {
         let outline = self.outline;
         self.enter(input)?;
         let tail = outline.softmax_tail();
-        let quantizer = tail.iter().find(|node| node.output_scale().is_some());
-        let kept = quantizer.filter(|_| outputs == Outputs::Probabilities);
-        let stripped = if kept.is_some() { &[][..] } else { &tail };
+        let is_kept = tail.iter().any(|node| node.output_scale().is_some()) && outputs == Outputs::Probabilities;
+        let stripped = if is_kept { &[][..] } else { &tail };
         ensure!(
-            kept.is_none() || !tail.iter().any(|node| node.operator().starts_with("Log")),
+            !is_kept || !tail.iter().any(|node| node.operator().starts_with("Log")),
             "it quantizes the logarithm of its softmax, which gives no probabilities: compare its logits"
         );
         // Constants come first, because fusing a layer needs those of the quantizer after it.
@@ -72,13 +79,10 @@ impl<'a> Lowering<'a> {
         }
         if let Some(softmax) = stripped.first() {
             let signal = self.logits(softmax).with_context(|| format!("at {softmax}"))?;
-            return Ok(Ending { signal, softmax_stripped: true });
+            return Ok(Ending { signal, softmax: FinalSoftmax::Stripped });
         }
         let signal = self.output()?;
-        if let Some(Value::Signal(codes)) = kept.and_then(|quantizer| self.named(quantizer.output())) {
-            ensure!(codes.node == signal.node, "it changes its softmax after quantizing it: compare its logits");
-        }
-        Ok(Ending { signal, softmax_stripped: false })
+        Ok(Ending { signal, softmax: if is_kept { FinalSoftmax::Quantized } else { FinalSoftmax::Absent } })
     }
 
     /// An input of a narrow type is rounded to it.

@@ -15,8 +15,10 @@ use crate::{
     graph::Activation,
     import::{
         engine::Engine,
-        kernels,
-        signal::{Layout, Signal},
+        lowering::{
+            kernels,
+            signal::{Layout, Signal},
+        },
     },
 };
 

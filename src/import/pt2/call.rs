@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     graph::{Quantizer, Rounding},
-    import::signal,
+    import::lowering::signal,
 };
 
 /// Arguments that change no value of a model under evaluation, or only the type that the result has anyway.

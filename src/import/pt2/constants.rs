@@ -14,7 +14,7 @@ use crate::{
     graph::Precision,
     import::{
         archive::Archive,
-        signal::{Array, broadcast_dims, ensure_size},
+        lowering::signal::{Array, broadcast_dims, ensure_size},
         torch::{Bytes, Tensor, dequantize_blocks, read_tensor},
     },
 };

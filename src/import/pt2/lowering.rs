@@ -14,7 +14,16 @@ use super::{
 };
 use crate::{
     graph::{Precision, Quantizer},
-    import::{engine::Engine, kernels, network::Network, signal::Signal, tensor::Element},
+    import::{
+        engine::Engine,
+        lowering::{
+            kernels,
+            network::{Ending, FinalSoftmax, Network},
+            signal::Signal,
+        },
+        spec::Outputs,
+        tensor::Element,
+    },
 };
 
 /// The most values that a program's operators may make, constants and views together.
@@ -30,8 +39,25 @@ pub struct Lowering<'p, 'a> {
 }
 
 impl<'a> Lowering<'_, 'a> {
+    /// From the program's input to its logits or quantized probabilities.
+    pub fn run(&mut self, input: Signal, outputs: Outputs) -> Result<Ending> {
+        let (program, tail) = (self.program, self.program.softmax_tail());
+        let is_kept = tail.iter().any(|node| node.operator() == QUANTIZE) && outputs == Outputs::Probabilities;
+        let Some(&softmax) = tail.last().filter(|_| !is_kept) else {
+            let signal = self.run_up_to(input, &program.nodes, program.output)?;
+            return Ok(Ending {
+                signal,
+                softmax: if is_kept { FinalSoftmax::Quantized } else { FinalSoftmax::Absent },
+            });
+        };
+        let logits = softmax.reads().next().context("its softmax has no input")?;
+        let signal = self.run_up_to(input, &program.nodes[..program.nodes.len() - tail.len()], logits)?;
+        operators::ensure_over_classes(&Call::new(softmax, program), &signal).with_context(|| softmax.describe())?;
+        Ok(Ending { signal, softmax: FinalSoftmax::Stripped })
+    }
+
     /// Runs these operators, and returns the tensor of this name.
-    pub fn run(&mut self, input: Signal, nodes: &[&Node], output: &str) -> Result<Signal> {
+    fn run_up_to(&mut self, input: Signal, nodes: &[&Node], output: &str) -> Result<Signal> {
         self.compute_as(self.program.input)?;
         let mut values = Values::default();
         values.0.insert(self.program.input.into(), Value::Reals(input));

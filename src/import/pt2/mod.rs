@@ -11,14 +11,14 @@ mod values;
 mod views;
 mod xnnpack;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
-use self::{call::Call, constants::Store, input::Input, lowering::Lowering, program::Program};
+use self::{call::Call, constants::Store, input::input, lowering::Lowering, program::Program};
 use super::{
     archive::Archive,
     engine::Engine,
     format::PT2_MARK,
-    network::{Lowered, Network},
+    lowering::network::{Lowered, Network},
     spec::{ModelSpec, Needs},
 };
 use crate::graph::Precision;
@@ -26,7 +26,7 @@ use crate::graph::Precision;
 pub fn needs(file: &[u8]) -> Result<Needs> {
     let exported = program::read(&mut Archive::open(file, PT2_MARK)?)?;
     let program = Program::of(&exported)?;
-    Ok(Needs { engines: engines(&program), input: Some(Input::of(&program)?.shape), ..Needs::default() })
+    Ok(Needs { engines: engines(&program), input: Some(input(&program, None)?.shape), ..Needs::default() })
 }
 
 pub fn lower(file: &[u8], spec: &ModelSpec) -> Result<Lowered> {
@@ -40,32 +40,11 @@ pub fn lower(file: &[u8], spec: &ModelSpec) -> Result<Lowered> {
         }),
         engines => Some(Engine::choose(spec.engine, engines)?),
     };
-    let input = Input::of(&program)?.fitted(spec.input)?;
-    let (nodes, softmax) = match program.nodes.split_last() {
-        Some((&last, nodes)) if last.operator().trim_start_matches('_').trim_start_matches("log_") == "softmax" => {
-            (nodes, Some(last))
-        }
-        _ => (&program.nodes[..], None),
-    };
+    let input = input(&program, spec.input)?;
     let (store, network) = (Store::open(archive)?, Network::new(input.shape)?);
     let mut lowering = Lowering { program: &program, store, network, engine, batch: input.batch };
-    let output = softmax.and_then(|softmax| softmax.reads().next()).unwrap_or(program.output);
-    let logits = lowering.run(input.signal()?, nodes, output)?;
-    if let Some(softmax) = softmax {
-        operators::ensure_over_classes(&Call::new(softmax, &program), &logits).with_context(|| softmax.describe())?;
-    }
-    let mut network = lowering.network;
-    let (output, softmax_stripped) = (network.output(&logits)?, softmax.is_some());
-    Ok(Lowered {
-        network,
-        output,
-        engine,
-        softmax_stripped,
-        input_order: input.order(),
-        settings: String::new(),
-        external_bytes: 0,
-        external_files: Vec::new(),
-    })
+    let ending = lowering.run(input.signal()?, spec.outputs)?;
+    Ok(Lowered { input_order: input.order(), ..lowering.network.lowered(&ending, engine)? })
 }
 
 /// XNNPACK runs only int8 activations, which are what its own quantizer makes.

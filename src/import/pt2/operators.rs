@@ -9,11 +9,12 @@ use super::{
 };
 use crate::{
     graph::{Activation, Scale, Window},
-    import::{
+    import::lowering::{
+        arithmetic::{Binary, Operand},
         filters::{FloatLayer, Geometry, Summation, padded_same},
         network::{Network, adaptive_window},
-        operators::{Average, Fill, multiplying},
-        signal::{self, Array, Layout::ChannelsFirst, Signal},
+        operators::{Average, Fill},
+        signal::{self, Layout::ChannelsFirst, Signal},
     },
 };
 
@@ -40,7 +41,6 @@ pub fn apply(network: &mut Network, values: &Values, call: &Call, dims: &[usize]
     if let Some(pool) = Pool::of(values, call)? {
         let pooled = match pool {
             Pool::Max(window) => network.max_pool(input, ChannelsFirst, window)?,
-            Pool::Average(Average { window, .. }) if window.taps() == 1 && window.stride == [1; 2] => input.clone(),
             Pool::Average(average) => network.average_pool(input, ChannelsFirst, average)?,
         };
         return pooled.reshaped(dims);
@@ -187,39 +187,31 @@ pub fn activation(values: &Values, call: &Call) -> Result<Option<Activation>> {
         },
         "sigmoid" => Activation::Sigmoid,
         "tanh" => Activation::Tanh,
+        "hardsigmoid" => Activation::HardSigmoid,
+        "hardswish" => Activation::HardSwish,
+        "silu" => Activation::Silu,
+        "gelu" => match call.text("approximate").unwrap_or("none") {
+            "none" => Activation::Gelu,
+            "tanh" => Activation::GeluTanh,
+            other => bail!("its approximation `{other}` is not supported"),
+        },
         _ => return Ok(None),
     }))
 }
 
 fn arithmetic(network: &mut Network, values: &Values, call: &Call) -> Result<Signal> {
     ensure!(call.number("alpha")?.is_none_or(|alpha| alpha == 1.0), "its `alpha` is not supported");
-    let mut operands = [values.subject(call)?, values.operand(call, "other")?];
-    if call.node.operator() == "rsub" {
-        operands.reverse();
-    }
-    let numbers = |constant: &Constant| -> Array<f64> { constant.values.mapv(f64::from).into_shared() };
-    match (call.node.operator().trim_start_matches('r'), &operands) {
-        ("add", [Value::Reals(a), Value::Reals(b)]) => network.add(a, b),
-        ("sub", [Value::Reals(a), Value::Reals(b)]) => network.subtract(a, b),
-        (
-            "add",
-            [Value::Reals(signal), Value::Constant(constant)] | [Value::Constant(constant), Value::Reals(signal)],
-        ) => network.scale(signal, &numbers(constant), "shift", Scale::shifting),
-        (
-            "mul",
-            [Value::Reals(signal), Value::Constant(constant)] | [Value::Constant(constant), Value::Reals(signal)],
-        ) => network.scale(signal, &numbers(constant), "scale", multiplying),
-        ("sub", [Value::Reals(signal), Value::Constant(constant)]) => {
-            network.scale(signal, &-numbers(constant), "shift", Scale::shifting)
-        }
-        ("sub", [Value::Constant(constant), Value::Reals(signal)]) => {
-            let negated = network.negate(signal)?;
-            network.scale(&negated, &numbers(constant), "shift", Scale::shifting)
-        }
-        ("div", [Value::Reals(signal), Value::Constant(constant)]) => {
-            network.scale(signal, &numbers(constant), "scale", |divisors| Scale::dividing(&divisors))
-        }
-        _ => bail!("it is not supported on these operands"),
+    let operand = |value| match value {
+        Value::Constant(constant) => Ok(Operand::Constant(constant.values.mapv(f64::from).into_shared())),
+        variable => variable.signal().map(Operand::Signal),
+    };
+    let (first, second) = (operand(values.subject(call)?)?, operand(values.operand(call, "other")?)?);
+    match call.node.operator() {
+        "add" => network.combine(Binary::Add, [first, second]),
+        "sub" => network.combine(Binary::Subtract, [first, second]),
+        "rsub" => network.combine(Binary::Subtract, [second, first]),
+        "mul" => network.combine(Binary::Multiply, [first, second]),
+        _ => network.combine(Binary::Divide, [first, second]),
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::schema::{self, Exported, Graph, Node, TensorMeta};
-use crate::import::archive::Archive;
+use crate::import::{archive::Archive, lowering::families::ensure_supported_family};
 
 const MOST_NODES: usize = 1 << 15;
 const SCHEMA_MAJOR: u32 = 8;
@@ -125,9 +125,8 @@ impl<'p> Program<'p> {
     /// Names what makes a whole model unfit, before some lesser operator of it can be blamed.
     fn ensure_supported_kind(&self) -> Result<()> {
         for node in &self.nodes {
+            ensure_supported_family(node.operator()).with_context(|| node.describe())?;
             let cause = match node.operator() {
-                name if name.contains("attention") => "attention is not supported",
-                name if name.contains("layer_norm") => "layer norm is not supported",
                 name if name.contains("choose_qparams") => {
                     "dynamic quantization picks its scales anew for each input, and is not supported: quantize statically"
                 }
@@ -194,6 +193,20 @@ impl<'p> Program<'p> {
 
     pub fn maker(&self, name: &str) -> Option<&'p Node> {
         self.makers.get(name).copied()
+    }
+
+    /// From the output back to a final softmax, the operators that only store or reshape its result.
+    pub fn softmax_tail(&self) -> Vec<&'p Node> {
+        let mut tail = Vec::new();
+        for &node in self.nodes.iter().rev() {
+            tail.push(node);
+            match node.operator() {
+                "softmax" | "_softmax" | "log_softmax" | "_log_softmax" => return tail,
+                QUANTIZE | DEQUANTIZE | "view" | "reshape" | "flatten" | "squeeze" | "to" | "_to_copy" | "log" => {}
+                _ => break,
+            }
+        }
+        Vec::new()
     }
 
     /// The quantizers of tensors that depend on the input.

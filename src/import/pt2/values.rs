@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use anyhow::{Context, Result, bail};
 
 use super::{call::Call, constants::Constant};
-use crate::import::signal::Signal;
+use crate::import::lowering::signal::Signal;
 
 #[derive(Clone)]
 pub enum Value<'a> {

@@ -4,10 +4,7 @@ use anyhow::{Context, Result, ensure};
 use ndarray::Axis;
 
 use super::call::Call;
-use crate::import::{
-    signal::{self, Array, ensure_size, reshaped, slice_indices},
-    torch::shuffled_channels,
-};
+use crate::import::lowering::signal::{self, Array, ensure_size, reshaped, shuffled_channels, slice_indices};
 
 /// None for any other operator. `shapes` has the sizes of each result, as the file states them.
 pub fn rearranged<T: Clone>(call: &Call, array: &Array<T>, shapes: &[Vec<usize>]) -> Result<Option<Vec<Array<T>>>> {
@@ -67,9 +64,7 @@ pub fn rearranged<T: Clone>(call: &Call, array: &Array<T>, shapes: &[Vec<usize>]
             return shapes.iter().map(part).collect::<Result<_>>().map(Some);
         }
         "channel_shuffle" => {
-            let (groups, channels) = (call.int("groups", 1)? as usize, size(signal::axis(1, rank)?));
-            ensure!(groups > 0 && channels.is_multiple_of(groups), "{groups} groups do not divide its channels");
-            picked(array, 1, shuffled_channels(channels, groups))?
+            picked(array, 1, shuffled_channels(size(signal::axis(1, rank)?), call.int("groups", 1)? as usize)?)?
         }
         "upsample_nearest1d" | "upsample_nearest2d" | "_upsample_nearest_exact1d" | "_upsample_nearest_exact2d" => {
             upsampled(call, array, dims)?

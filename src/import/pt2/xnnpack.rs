@@ -15,10 +15,12 @@ use crate::{
     graph::{Activation, Pairing, PoolRule, Quantizer, Window},
     import::{
         engine::Engine,
-        filters::IntegerLayer,
-        kernels::{self, Weights},
-        network::Network,
-        signal::{Layout, Signal},
+        lowering::{
+            filters::IntegerLayer,
+            kernels::{self, Weights},
+            network::Network,
+            signal::{Layout, Signal},
+        },
     },
 };
 

@@ -10,10 +10,12 @@ use super::{
 use crate::{
     graph::{Activation, Quantizer},
     import::{
-        arithmetic::{Binary, Operand},
         engine::Engine,
-        operators::{multiplying, step_name},
-        signal::{Array, Signal, broadcast_dims},
+        lowering::{
+            arithmetic::{Binary, Operand},
+            operators::{multiplying, step_name},
+            signal::{Array, Signal, broadcast_dims},
+        },
     },
 };
 

@@ -8,7 +8,7 @@ use planus::{SliceWithStartOffset, TableRead, Vector, VectorRead, errors::ErrorK
 
 use super::names;
 use crate::import::{
-    signal::Array,
+    lowering::signal::Array,
     tensor::{self, Element},
 };
 

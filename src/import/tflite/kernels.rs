@@ -10,7 +10,7 @@ use crate::{
     graph::{Activation, CodeTable, FixedPoint, IntConv, Pairing, PoolRule, Quantizer, Rescale, Rounding, Ties},
     import::{
         engine::Engine,
-        kernels::{self, Weights, whole},
+        lowering::kernels::{self, Weights, whole},
     },
 };
 

@@ -12,8 +12,10 @@ use crate::{
     graph::{Activation, Quantizer, Rounding},
     import::{
         engine::Engine,
-        network::Network,
-        signal::{Array, Signal},
+        lowering::{
+            network::Network,
+            signal::{Array, Signal},
+        },
     },
 };
 

@@ -14,9 +14,11 @@ use anyhow::{Result, ensure};
 use self::{file::File, lowering::Lowering};
 use super::{
     engine::Engine,
-    input::Input,
-    network::{Lowered, Network},
-    signal::Layout,
+    lowering::{
+        input::Input,
+        network::{Lowered, Network},
+        signal::Layout,
+    },
     spec::{ModelSpec, Needs},
 };
 use crate::graph::Shape;

@@ -6,8 +6,7 @@ use super::{
     file::Operator,
     lowering::{Lowering, quantizer},
 };
-use crate::graph::Quantizer;
-use crate::import::{
+use crate::import::lowering::{
     operators::Fill,
     signal::{Signal, axis, slice_indices},
 };
@@ -99,11 +98,7 @@ impl Lowering<'_> {
                 Fill::Constant(input.codes.map_or(stored, |codes| codes.value((stored as i8).into()).into()))
             }
         };
-        let padded = self.network.pad(&input, &amounts, fill)?;
-        match input.codes {
-            Some(codes) => self.network.codes(&padded, Quantizer { low: -128, high: 127, ..codes }),
-            None => Ok(padded),
-        }
+        self.network.pad_keeping_codes(&input, &amounts, fill)
     }
 
     pub fn resize(&self, operator: &Operator) -> Result<Signal> {

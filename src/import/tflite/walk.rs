@@ -9,7 +9,15 @@ use super::{
 };
 use crate::{
     graph::Activation,
-    import::{arithmetic::Binary, network::Ending, signal::Signal, spec::Outputs},
+    import::{
+        lowering::{
+            arithmetic::Binary,
+            families::ensure_supported_family,
+            network::{Ending, FinalSoftmax},
+            signal::Signal,
+        },
+        spec::Outputs,
+    },
 };
 
 impl<'a> Lowering<'a> {
@@ -27,19 +35,11 @@ impl<'a> Lowering<'a> {
         if let Some(softmax) = tail.last().filter(|_| !is_kept) {
             self.compute(softmax.input(0).context("its softmax lacks its input")?)?;
             let signal = self.logits(softmax).with_context(|| self.place(softmax))?;
-            return Ok(Ending { signal, softmax_stripped: true });
+            return Ok(Ending { signal, softmax: FinalSoftmax::Stripped });
         }
         self.compute(file.output)?;
         let signal = self.defined(file.output).context("its output does not depend on its input")?.clone();
-        // The graph must end in the softmax, one quantizer and its dequantizer.
-        if let Some(quantizer) = tail.iter().rfind(|operator| self.output(operator).kind != "float32") {
-            let codes = self.defined(quantizer.outputs[0]).context("its softmax does not depend on its input")?.clone();
-            ensure!(
-                self.network.reals(&codes)?.node == self.network.reals(&signal)?.node,
-                "it changes its softmax after quantizing it: compare its logits"
-            );
-        }
-        Ok(Ending { signal, softmax_stripped: false })
+        Ok(Ending { signal, softmax: if is_kept { FinalSoftmax::Quantized } else { FinalSoftmax::Absent } })
     }
 
     /// From the output back to a final softmax, the operators that only store or reshape its result.
@@ -68,6 +68,9 @@ impl<'a> Lowering<'a> {
                 operator.inputs.iter().take(read).flatten().for_each(|&input| is_needed[input] = true);
                 operators.push(operator);
             }
+        }
+        for operator in operators.iter().rev() {
+            ensure_supported_family(&operator.name).with_context(|| self.place(operator))?;
         }
         operators.into_iter().rev().try_for_each(|operator| self.step(operator).with_context(|| self.place(operator)))
     }

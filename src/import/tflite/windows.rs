@@ -10,10 +10,12 @@ use super::{
 use crate::{
     graph::{Activation, PoolRule, Window},
     import::{
-        filters::{FloatLayer, Geometry, IntegerLayer, Summation, padded_same},
-        kernels::Weights,
-        operators::{Average, multiplying},
-        signal::{Array, Layout, Signal, axis},
+        lowering::{
+            filters::{FloatLayer, Geometry, IntegerLayer, Summation, padded_same},
+            kernels::Weights,
+            operators::{Average, multiplying},
+            signal::{Array, Layout, Signal, axis},
+        },
         tensor,
     },
 };

@@ -9,9 +9,11 @@ use crate::{
     },
     import::{
         engine::Engine,
-        kernels::{Weights, activate, fused_value, integer_bias, scaling, through_floats, whole},
         layers::Layer,
-        operators::Average,
+        lowering::{
+            kernels::{Weights, activate, fused_value, integer_bias, scaling, through_floats, whole},
+            operators::Average,
+        },
     },
 };
 
@@ -91,7 +93,7 @@ fn suits_fbgemm_depthwise(filter: &Filter<i8>) -> bool {
 pub fn fixed_output(activation: Activation) -> Option<Quantizer> {
     let byte = |scale, zero| Quantizer { scale, zero, low: 0, high: 255, rounding: Rounding::Reciprocal };
     match activation {
-        Activation::Sigmoid => Some(byte(1.0 / 256.0, 0)),
+        Activation::Sigmoid | Activation::HardSigmoid => Some(byte(1.0 / 256.0, 0)),
         Activation::Tanh => Some(byte(1.0 / 128.0, 128)),
         _ => None,
     }
@@ -100,19 +102,14 @@ pub fn fixed_output(activation: Activation) -> Option<Quantizer> {
 /// qnnpack tabulates some activations itself, and leaves the others to the kernels that all engines share.
 pub fn activation(engine: Engine, input: Quantizer, activation: Activation, output: Quantizer) -> CodeTable {
     CodeTable::unary(0, whole(output), |code| match (engine, activation) {
-        (Engine::Qnnpack, Activation::Sigmoid | Activation::Tanh) => {
+        (Engine::Qnnpack, Activation::Sigmoid | Activation::Tanh | Activation::HardSigmoid) => {
             output.code(activate(activation, input.value(code)))
         }
+        (Engine::Qnnpack, Activation::HardSwish) => {
+            let steps = activate(activation, input.value(code)) * output.scale.recip() + output.zero as f32;
+            (steps.round_ties_even() as i32).clamp(output.low, output.high)
+        }
         _ => output.code(activate(activation, fused_value(code, input))),
-    })
-}
-
-/// The product of two tensors of codes.
-pub fn multiply(a: Quantizer, b: Quantizer, output: Quantizer) -> CodeTable {
-    let ratio = a.scale * b.scale * output.scale.recip();
-    CodeTable::binary(0, whole(output), |x, y| {
-        let steps = ((x - a.zero) * (y - b.zero)) as f32 * ratio;
-        ((steps.round_ties_even() + output.zero as f32) as i32).clamp(output.low, output.high)
     })
 }
 

@@ -6,7 +6,7 @@ use super::{
     kernels,
     memory::Memory,
     placement::{Place, Reads},
-    shapes::{image, part_of, pool_window, shuffled_channels, sides_of},
+    shapes::{image, part_of, pool_window, sides_of},
     steps::{Step, Steps},
     weighted::WeightedLayers,
 };
@@ -14,11 +14,13 @@ use crate::{
     graph::{Activation, Quantizer, Window},
     import::{
         engine::Engine,
-        kernels::{add, whole},
         layers::{Layer, Word},
-        network::{Network, adaptive_window},
-        operators::{Average, Fill, step_name},
-        signal::{Layout::ChannelsFirst, Signal},
+        lowering::{
+            kernels::{add, multiply, whole},
+            network::{Network, adaptive_window},
+            operators::{Average, Fill, step_name},
+            signal::{Layout::ChannelsFirst, Signal, shuffled_channels},
+        },
     },
 };
 
@@ -54,6 +56,9 @@ impl Lowering<'_> {
     }
 
     fn step(&mut self, step: &Step, place: Place, inputs: &[Signal], memories: &[Memory]) -> Result<Value> {
+        if let (Some(Layer::Residual { .. }), [body, shortcut]) = (step.layer, inputs) {
+            ensure!(body.dims() == shortcut.dims(), "its branches give {:?} and {:?}", body.dims(), shortcut.dims());
+        }
         let engine = self.weighted.integer_engine.filter(|_| place.reads == Reads::Quantized);
         // Zero is a code, so a ReLU before or after a quantizer only raises its lowest code.
         let output =
@@ -90,11 +95,7 @@ impl Lowering<'_> {
                 network.max_pool(input, ChannelsFirst, pool_window(pool, *dilation, rank)?)
             }
             Layer::Split { parts, part } => input.selected(1, &part_of(parts, *part, input.dims()[1])?),
-            &Layer::ChannelShuffle(groups) => {
-                let channels = input.dims()[1];
-                ensure!(groups > 0 && channels.is_multiple_of(groups), "{groups} groups do not divide its channels");
-                input.selected(1, &shuffled_channels(channels, groups))
-            }
+            &Layer::ChannelShuffle(groups) => input.selected(1, &shuffled_channels(input.dims()[1], groups)?),
             Layer::Upsample(factors) => {
                 ensure!(!factors.contains(&0), "its factor must be at least 1");
                 image(input)?;
@@ -110,17 +111,11 @@ impl Lowering<'_> {
                 })?;
                 let mut amounts = vec![[0; 2]; rank];
                 amounts[1] = [pad_channels; 2];
-                self.pad(&kept, &amounts, 0.0)
+                network.pad_keeping_codes(&kept, &amounts, Fill::Constant(0.0))
             }
-            Layer::Pad { sides, .. } => self.pad(input, &sides_of(*sides, rank), 0.0),
+            Layer::Pad { sides, .. } => network.pad_keeping_codes(input, &sides_of(*sides, rank), Fill::Constant(0.0)),
             _ => Ok(input.clone()),
         }
-    }
-
-    /// Padding that a code stands for exactly leaves a tensor on its codes.
-    fn pad(&mut self, input: &Signal, amounts: &[[usize; 2]], value: f64) -> Result<Signal> {
-        let padded = self.network.pad(input, amounts, Fill::Constant(value))?;
-        input.codes.map_or(Ok(padded.clone()), |codes| self.network.codes(&padded, whole(codes)))
     }
 
     fn on_reals(&mut self, step: &Step, layer: &Layer, inputs: &[Signal]) -> Result<Signal> {
@@ -128,22 +123,13 @@ impl Lowering<'_> {
         match layer {
             Layer::Conv { .. } | Layer::Linear { .. } => self.weighted.float_layer(network, step, input),
             Layer::BatchNorm { .. } => self.weighted.batch_norm(network, step, input),
-            Layer::Residual { .. } => {
-                ensure!(
-                    input.dims() == inputs[1].dims(),
-                    "its branches give {:?} and {:?}",
-                    input.dims(),
-                    inputs[1].dims()
-                );
-                network.add(input, &inputs[1])
-            }
-            Layer::Multiply { .. } => bail!("it is supported only on codes"),
+            Layer::Residual { .. } => network.add(input, &inputs[1]),
+            Layer::Multiply { .. } => network.multiply(input, &gate(input, &inputs[1])?),
             Layer::Concat { .. } => network.concat(inputs, 1),
             &Layer::Pad { sides, value } => {
                 network.pad(input, &sides_of(sides, input.dims().len()), Fill::Constant(value))
             }
             _ => match average(layer, input)? {
-                Some(average) if is_identity(average.window) => Ok(input.clone()),
                 Some(average) => network.average_pool(input, ChannelsFirst, average),
                 None => network.activate(input, activation(layer)?),
             },
@@ -168,17 +154,11 @@ impl Lowering<'_> {
                 self.weighted.integer_layer(network, step, engine, input, output)
             }
             Layer::Residual { .. } => {
-                ensure!(
-                    input.dims() == inputs[1].dims(),
-                    "its branches give {:?} and {:?}",
-                    input.dims(),
-                    inputs[1].dims()
-                );
                 network.combine_codes([input, &inputs[1]], "add", output, |a, b| add(engine, a, b, output))
             }
             Layer::Multiply { .. } => {
-                let kernel = |a, b| Ok(kernels::multiply(a, b, output));
-                network.combine_codes([input, &gate(input, &inputs[1])?], "multiply", output, kernel)
+                let kernel = |a, b| multiply(engine, a, b, output);
+                network.combine_codes([input, &gate(input, &inputs[1])?], "product", output, kernel)
             }
             Layer::Concat { .. } => {
                 let requantized = |part: &Signal| match part.quantizer()? {
@@ -190,11 +170,10 @@ impl Lowering<'_> {
                 network.codes(&joined, output)
             }
             &Layer::Pad { sides, value } => {
-                let value = codes.value(whole(codes).code(value as f32)).into();
-                self.pad(input, &sides_of(sides, input.dims().len()), value)
+                network.pad_keeping_codes(input, &sides_of(sides, input.dims().len()), Fill::Constant(value))
             }
             _ => match average(layer, input)? {
-                Some(average) if is_identity(average.window) => Ok(input.clone()),
+                Some(average) if average.is_identity() => Ok(input.clone()),
                 Some(average) => {
                     let memory = if has_layout(input) { memory } else { Memory::ChannelsLast };
                     let (average, rule) = kernels::average(engine, layer, average, image(input)?, memory, codes)?;
@@ -256,10 +235,6 @@ fn average(layer: &Layer, input: &Signal) -> Result<Option<Average>> {
     Ok(Some(Average { window, count_padding }))
 }
 
-fn is_identity(window: Window) -> bool {
-    window.taps() == 1 && window.stride == [1; 2]
-}
-
 fn activation(layer: &Layer) -> Result<Activation> {
     Ok(match *layer {
         Layer::Word(Word::Relu6) => Activation::RELU6,
@@ -267,9 +242,11 @@ fn activation(layer: &Layer) -> Result<Activation> {
         Layer::LeakyRelu(slope) => Activation::LeakyRelu(slope),
         Layer::Word(Word::Tanh) => Activation::Tanh,
         Layer::Word(Word::Sigmoid) => Activation::Sigmoid,
-        Layer::Word(Word::Hardswish | Word::Hardsigmoid | Word::Silu | Word::Gelu | Word::GeluTanh) => {
-            bail!("it is not supported")
-        }
+        Layer::Word(Word::Hardswish) => Activation::HardSwish,
+        Layer::Word(Word::Hardsigmoid) => Activation::HardSigmoid,
+        Layer::Word(Word::Silu) => Activation::Silu,
+        Layer::Word(Word::Gelu) => Activation::Gelu,
+        Layer::Word(Word::GeluTanh) => Activation::GeluTanh,
         _ => bail!("it can only be the last layer"),
     })
 }

@@ -33,7 +33,6 @@ use self::{
 };
 pub use self::{
     checkpoint::read_tensor,
-    shapes::shuffled_channels,
     storage::Bytes,
     tensor::{Tensor, dequantize_blocks},
 };
@@ -41,7 +40,7 @@ use super::{
     engine::Engine,
     format::Container,
     layers::{Layer, LayerList, Word},
-    network::{Lowered, Network},
+    lowering::network::{Ending, FinalSoftmax, Lowered, Network},
     spec::{ModelSpec, Needs, Outputs},
 };
 use crate::graph::{Precision, Shape};
@@ -109,19 +108,9 @@ pub fn lower(file: &[u8], container: Container, spec: &ModelSpec) -> Result<Lowe
         "its softmax may be quantized, which makes its probabilities multiples of 1/256, and the file does not say: \
          compare logits, or write \"dequantize\" before \"softmax\" in the layer list if it runs in floating point"
     );
-    let mut network = lowering.network;
-    let output = network.output(&logits)?;
     let settings = format!("{:?}\n{:?}\n{}", spec.key.as_deref().unwrap_or_default(), quantizers.range, list.to_toml());
-    Ok(Lowered {
-        network,
-        output,
-        engine,
-        softmax_stripped: softmax.is_some(),
-        input_order: None,
-        settings,
-        external_bytes: 0,
-        external_files: Vec::new(),
-    })
+    let ending = Ending { signal: logits, softmax: softmax.map_or(FinalSoftmax::Absent, |_| FinalSoftmax::Stripped) };
+    Ok(Lowered { settings, ..lowering.network.lowered(&ending, engine)? })
 }
 
 fn choose_engine(state: &StateDict, stage: Stage, given: Option<Engine>) -> Result<Option<Engine>> {

@@ -7,7 +7,7 @@ use crate::{
     graph::{Builder, Shape, Window},
     import::{
         layers::{Layer, Padding, Parts, Pool},
-        signal::{Layout, Signal},
+        lowering::signal::{Layout, Signal},
     },
 };
 
@@ -83,11 +83,6 @@ pub fn part_of(parts: &Parts, part: usize, channels: usize) -> Result<Vec<usize>
 /// Parts of one size, and a smaller last one if that does not divide the total.
 fn chunk_sizes(total: usize, size: usize) -> Vec<usize> {
     (0..total).step_by(size.max(1)).map(|start| size.min(total - start)).collect()
-}
-
-/// The channel that each one of a channel shuffle's results copies. The groups divide the channels.
-pub fn shuffled_channels(channels: usize, groups: usize) -> Vec<usize> {
-    (0..channels).map(|channel| channel % groups * (channels / groups) + channel / groups).collect()
 }
 
 pub fn image(input: &Signal) -> Result<Shape> {

@@ -14,11 +14,13 @@ use crate::{
     graph::{Quantizer, Rounding, Scale, Shape},
     import::{
         engine::Engine,
-        filters::{FloatLayer, Geometry, IntegerLayer, Summation},
-        kernels::Weights,
         layers::Layer,
-        network::Network,
-        signal::{Array, Layout, Signal},
+        lowering::{
+            filters::{FloatLayer, Geometry, IntegerLayer, Summation},
+            kernels::Weights,
+            network::Network,
+            signal::{Array, Layout, Signal},
+        },
         tensor::Element,
     },
 };

@@ -19,7 +19,7 @@ fn a_program_says_what_it_needs() {
     assert_eq!(needs("pytorch/pt2e.pt2").engines, [Engine::Xnnpack, Engine::Simulated]);
     assert_refused(&spec("pytorch/pt2e.pt2", None), "set `engine` to one of xnnpack, simulated");
     let larger = ModelSpec { input: Some(Shape::new(3, 9, 9)), ..spec("pytorch/mobile.pt2", None) };
-    assert_refused(&larger, "exported for inputs of 3×8×8");
+    assert_refused(&larger, "its input is 3×8×8, but the images are 3×9×9");
 }
 
 #[test]
@@ -32,7 +32,7 @@ fn xnnpack_runs_a_whole_annotated_graph_on_codes() {
 fn a_refusal_names_the_operator() {
     for (file, cause) in [
         ("mish", "at the operator mish of `mish`: it is not supported"),
-        ("layer_norm", "layer norm is not supported"),
+        ("layer_norm", "the operator layer_norm is not supported: models with layer norm"),
         ("view", "in place through a view"),
         ("training", "model.eval()"),
     ] {

@@ -3,9 +3,9 @@
 mod damage;
 mod exported;
 mod onnx;
-mod recorded;
 mod pickled;
 mod quantized;
+mod recorded;
 mod state_dicts;
 
 use std::{collections::HashMap, fs, path::PathBuf};

@@ -1,6 +1,5 @@
-//! Quantizers, activations, pools, padding and concatenation on [`Signal`]s. Every format lowers
-//! through these, [`arithmetic`](super::arithmetic) and [`filters`](super::filters), so an operator is
-//! written once. Those that take an output quantizer compute on codes, and the others on reals.
+//! Quantizers, activations, pools, padding and concatenation on [`Signal`]s. Those that take an output
+//! quantizer compute on codes, and the others on reals.
 
 use anyhow::{Context, Result, ensure};
 use ndarray::{ArrayD, Axis, Slice, Zip};
@@ -17,6 +16,13 @@ use crate::graph::{Activation, CodeTable, IntPool, Op, PoolRule, Quantizer, Roun
 pub struct Average {
     pub window: Window,
     pub count_padding: bool,
+}
+
+impl Average {
+    /// Whether each result is the one value in its own place.
+    pub fn is_identity(self) -> bool {
+        Window { ceil: false, ..self.window } == Window::sliding([1; 2])
+    }
 }
 
 /// What padding holds.
@@ -175,12 +181,24 @@ impl Network {
         self.scale(&padded, &shifts.into_shared(), "pad", Scale::shifting)
     }
 
+    /// Like [`Self::pad`], but a tensor of codes stays one, and is padded with the nearest code.
+    pub fn pad_keeping_codes(&mut self, signal: &Signal, amounts: &[[usize; 2]], fill: Fill) -> Result<Signal> {
+        let (Some(codes), Fill::Constant(value)) = (signal.codes.map(kernels::whole), fill) else {
+            return self.pad(signal, amounts, fill);
+        };
+        let padded = self.pad(signal, amounts, Fill::Constant(codes.value(codes.code(value as f32)).into()))?;
+        self.codes(&padded, codes)
+    }
+
     /// On codes it takes the largest code.
     pub fn max_pool(&mut self, signal: &Signal, layout: Layout, window: Window) -> Result<Signal> {
         self.pool(signal, layout, Op::MaxPool(window), signal.codes)
     }
 
     pub fn average_pool(&mut self, signal: &Signal, layout: Layout, average: Average) -> Result<Signal> {
+        if average.is_identity() {
+            return Ok(signal.clone());
+        }
         let (reals, Average { window, count_padding }) = (self.reals(signal)?, average);
         self.pool(&reals, layout, Op::AvgPool { window, count_padding }, None)
     }

@@ -68,7 +68,7 @@ impl Network {
             (Binary::Subtract, [Constant(a), Signal(b)]) => {
                 self.scale(b, a, "shift", |shifts| Scale::exact(vec![-1.0; shifts.len()], shifts))
             }
-            (Binary::Multiply, [Signal(_), Signal(_)]) => self.multiply(a, b),
+            (Binary::Multiply, [Signal(a), Signal(b)]) => self.multiply(a, b),
             (Binary::Multiply, [Signal(a), Constant(b)] | [Constant(b), Signal(a)]) => {
                 self.scale(a, b, "scale", multiplying)
             }

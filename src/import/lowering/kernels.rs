@@ -2,8 +2,10 @@
 
 use anyhow::{Result, ensure};
 
-use super::engine::Engine;
-use crate::graph::{Activation, CodeTable, Filter, IntConv, Pairing, Quantizer, Requantize, Rescale, Window};
+use crate::{
+    graph::{Activation, CodeTable, Filter, IntConv, Pairing, Quantizer, Requantize, Rescale, Window},
+    import::engine::Engine,
+};
 
 /// Quantized weights, with a scale and a zero point for each output channel.
 pub struct Weights {
@@ -144,8 +146,10 @@ pub fn fused_value(code: i32, quantizer: Quantizer) -> f32 {
 
 /// The product of two tensors of codes, on an engine that scales it in `f32`.
 pub fn multiply(engine: Engine, a: Quantizer, b: Quantizer, output: Quantizer) -> Result<CodeTable> {
-    let (ratio, zero) = (a.scale * b.scale / output.scale, output.zero as f32);
     let adds_zero_first = matches!(engine, Engine::OnnxruntimeAvx2 | Engine::OnnxruntimeVnni);
+    let divides = adds_zero_first || matches!(engine, Engine::Xnnpack | Engine::LitertXnnpack);
+    let (unit, zero) = (a.scale * b.scale, output.zero as f32);
+    let ratio = if divides { unit / output.scale } else { unit * output.scale.recip() };
     Ok(CodeTable::binary(common_lowest(a, b)?, whole(output), |x, y| {
         let product = ((x - a.zero) * (y - b.zero)) as f32;
         let code = match adds_zero_first {
@@ -160,6 +164,8 @@ pub fn multiply(engine: Engine, a: Quantizer, b: Quantizer, output: Quantizer) -
 pub fn activate(activation: Activation, x: f32) -> f32 {
     match activation {
         Activation::Sigmoid => 1.0 / (1.0 + f64::from(-x).exp() as f32),
+        Activation::HardSigmoid => (x + 3.0).clamp(0.0, 6.0) / 6.0,
+        Activation::HardSwish => x * (x + 3.0).clamp(0.0, 6.0) / 6.0,
         Activation::LeakyRelu(slope) if x < 0.0 => x * slope as f32,
         _ => activation.apply(x.into()) as f32,
     }

@@ -3,13 +3,13 @@
 use std::{collections::HashMap, path::PathBuf};
 
 use anyhow::{Result, ensure};
-
-use super::{
-    engine::Engine,
-    signal::{Layout, Signal, ZERO, counts_up},
-};
-use crate::graph::{Activation, Builder, Conv, Graph, IntConv, NodeId, Op, Precision, Quantizer, Shape, Window};
 use ndarray::{ArrayViewD, Zip};
+
+use super::signal::{Layout, Signal, ZERO, counts_up};
+use crate::{
+    graph::{Activation, Builder, Conv, Graph, IntConv, NodeId, Op, Precision, Quantizer, Shape, Window},
+    import::engine::Engine,
+};
 
 /// The most weights in a model.
 const MOST_PARAMETERS: usize = 1 << 29;
@@ -22,7 +22,7 @@ pub struct Lowered {
     pub output: NodeId,
     /// Given if the function depends on it.
     pub engine: Option<Engine>,
-    pub softmax_stripped: bool,
+    pub softmax: FinalSoftmax,
     /// Given where the file's order is not channel, row, column.
     pub input_order: Option<Vec<usize>>,
     /// Whatever else determines the function, beside the file, the engine and the input's shape.
@@ -34,7 +34,17 @@ pub struct Lowered {
 /// The tensor that a file's function ends in.
 pub struct Ending {
     pub signal: Signal,
-    pub softmax_stripped: bool,
+    pub softmax: FinalSoftmax,
+}
+
+/// What became of a softmax at the end of the file's function.
+#[derive(Clone, Copy, PartialEq)]
+pub enum FinalSoftmax {
+    Absent,
+    /// The graph ends before it.
+    Stripped,
+    /// The graph keeps it, with the quantizer after it.
+    Quantized,
 }
 
 /// A [`Builder`] that counts weights, and shares the nodes that several layers would repeat.
@@ -173,7 +183,7 @@ impl Network {
             output: self.output(&ending.signal)?,
             network: self,
             engine,
-            softmax_stripped: ending.softmax_stripped,
+            softmax: ending.softmax,
             input_order: None,
             settings: String::new(),
             external_bytes: 0,
@@ -182,7 +192,7 @@ impl Network {
     }
 
     /// The node of a model's outputs: the tensor's real values, in its own order.
-    pub fn output(&mut self, signal: &Signal) -> Result<NodeId> {
+    fn output(&mut self, signal: &Signal) -> Result<NodeId> {
         let flat = self.flat(signal)?;
         flat.codes.map_or(Ok(flat.node), |codes| self.dequantize(flat.node, codes))
     }

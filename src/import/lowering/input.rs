@@ -2,11 +2,11 @@
 
 use anyhow::{Context, Result, bail};
 
-use super::{
-    signal::{Layout, Signal},
-    tensor,
+use super::signal::{Layout, Signal};
+use crate::{
+    graph::{Builder, Shape},
+    import::tensor,
 };
-use crate::graph::{Builder, Shape};
 
 pub struct Input {
     pub shape: Shape,
@@ -86,7 +86,7 @@ impl Input {
         Signal::image(Builder::INPUT, self.shape, layout, 4).reshaped(&self.dims)
     }
 
-    /// See [`Model::input_order`](super::Model::input_order).
+    /// See [`Model::input_order`](crate::import::Model::input_order).
     pub fn order(&self) -> Option<Vec<usize>> {
         let planar = |stored: usize| stored % self.shape.channels * self.shape.pixels() + stored / self.shape.channels;
         self.channels_last.then(|| (0..self.shape.len()).map(planar).collect())

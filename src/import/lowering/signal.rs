@@ -6,8 +6,10 @@
 use anyhow::{Context, Result, bail, ensure};
 use ndarray::{ArcArray, Array1, ArrayViewD, Axis, IxDyn};
 
-use super::tensor;
-use crate::graph::{NodeId, Quantizer, Shape};
+use crate::{
+    graph::{NodeId, Quantizer, Shape},
+    import::tensor,
+};
 
 pub type Array<T> = ArcArray<T, IxDyn>;
 
@@ -215,6 +217,12 @@ pub fn reshaped<T: Clone>(array: &Array<T>, dims: &[usize]) -> Result<Array<T>> 
 pub fn axis(axis: i64, rank: usize) -> Result<usize> {
     let index = usize::try_from(if axis < 0 { axis + rank as i64 } else { axis }).ok().filter(|&index| index < rank);
     index.with_context(|| format!("it has no axis {axis}, as there are {rank}"))
+}
+
+/// The channel that each one of a channel shuffle's results copies.
+pub fn shuffled_channels(channels: usize, groups: usize) -> Result<Vec<usize>> {
+    ensure!(groups > 0 && channels.is_multiple_of(groups), "{groups} groups do not divide its {channels} channels");
+    Ok((0..channels).map(|channel| channel % groups * (channels / groups) + channel / groups).collect())
 }
 
 /// The indices of `start:end:step` as Python reads it. The step is not 0.
