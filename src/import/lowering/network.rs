@@ -59,6 +59,8 @@ pub struct Network {
     dequantized: Vec<(NodeId, Quantizer, NodeId)>,
     /// For each node that is a curve or a table of one other node, that node and the operator.
     functions: HashMap<NodeId, (NodeId, Op)>,
+    /// Each tensor for which [`Self::whole`] has added a node, and what that gave.
+    wholes: Vec<[Signal; 2]>,
 }
 
 impl Network {
@@ -72,6 +74,7 @@ impl Network {
             numbered: HashMap::new(),
             dequantized: Vec::new(),
             functions: HashMap::new(),
+            wholes: Vec::new(),
         })
     }
 
@@ -118,7 +121,13 @@ impl Network {
     /// The curve or table that makes each value of `result` from the same value of `argument`, if there is one.
     pub fn function_between(&self, argument: &Signal, result: &Signal) -> Option<&Op> {
         let (input, op) = self.functions.get(&result.node)?;
+        let argument = self.known_whole(argument).unwrap_or(argument);
         (*input == argument.node && argument.has_view_of(result)).then_some(op)
+    }
+
+    fn known_whole(&self, signal: &Signal) -> Option<&Signal> {
+        let is_same = |[seen, _]: &&[Signal; 2]| seen.node == signal.node && seen.has_view_of(signal);
+        self.wholes.iter().find(is_same).map(|[_, whole]| whole)
     }
 
     /// Adds a step that is named after the layer before it, such as `conv1 relu`.
@@ -227,10 +236,18 @@ impl Network {
         if signal.is_permutation(self.shape(signal.node)) {
             return Ok(signal.clone());
         }
-        let ([1, _, _] | [1, _, _, _]) = signal.dims() else { return self.flat(signal) };
-        let channel_axis = self.layout.channel_axis(signal.dims().len());
-        let node = self.stored_along(signal, channel_axis)?;
-        Ok(Signal { codes: signal.codes, ..Signal::along(node, signal.dims(), channel_axis) })
+        if let Some(known) = self.known_whole(signal) {
+            return Ok(known.with(known.node, signal.codes));
+        }
+        let whole = if let [1, _, _] | [1, _, _, _] = signal.dims() {
+            let channel_axis = self.layout.channel_axis(signal.dims().len());
+            let node = self.stored_along(signal, channel_axis)?;
+            Signal { codes: signal.codes, ..Signal::along(node, signal.dims(), channel_axis) }
+        } else {
+            self.flat(signal)?
+        };
+        self.wholes.push([signal.clone(), whole.clone()]);
+        Ok(whole)
     }
 
     /// A node that stores a tensor as the node of a [`Self::whole`] one with the same sizes does.
