@@ -18,7 +18,7 @@ from pathlib import Path
 
 import numpy as np
 
-from .harness import Finding, Isa, Route, Trial, Unusable, judge
+from .harness import Finding, Route, Trial, Unusable, judge, processor_isa
 
 
 def attempt(name: str, route: Route, seed: int, options: argparse.Namespace) -> Finding:
@@ -33,11 +33,6 @@ def attempt(name: str, route: Route, seed: int, options: argparse.Namespace) -> 
             if options.keep:
                 shutil.copytree(scratch, options.keep / f"{name}-{seed}", dirs_exist_ok=True)
         return finding
-
-
-def processor_isa() -> Isa:
-    info = Path("/proc/cpuinfo")
-    return "vnni" if info.exists() and "vnni" in info.read_text() else "avx2"
 
 
 def main() -> int:

@@ -57,6 +57,11 @@ class Finding:
     detail: str = ""
 
 
+def processor_isa() -> Isa:
+    info = Path("/proc/cpuinfo")
+    return "vnni" if info.exists() and "vnni" in info.read_text() else "avx2"
+
+
 def judge(case: Case, folder: Path, auditor: Path) -> Finding:
     """Audits each input as a point. The runtime's difference must lie in the proved range, widened by the allowance."""
     campaign = write_campaign(case, folder)

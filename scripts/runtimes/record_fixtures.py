@@ -1,8 +1,10 @@
 """Writes tests/fixtures/drawn: small ONNX and TFLite files, and what their runtimes give on them.
 
-From the project's root, on an x86 processor with AVX-512 VNNI:
+From the project's root, on an x86 processor:
 
     python -m scripts.runtimes.record_fixtures
+
+It keeps the records of the engines that it cannot run. So run it with and without VNNI, and with LiteRT 2.4 and 2.5.
 """
 
 import json
@@ -10,11 +12,13 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import keras
 import numpy as np
 import onnx
+import tensorflow as tf
 
-from . import onnx_networks, onnx_routes, tflite_file, tflite_networks
-from .harness import Floats, Table
+from . import keras_routes, onnx_networks, onnx_routes, tflite_file, tflite_networks
+from .harness import Floats, Table, processor_isa
 
 FOLDER = Path("tests/fixtures/drawn")
 IMAGE = (4, 5, 7)
@@ -85,7 +89,7 @@ def onnx_case(file: Path) -> Table:
     onnx_routes.session(file, optimised=scratch)
     operators = [node.op_type for node in onnx.load(scratch).graph.node]
     scratch.unlink()
-    engine = "onnxruntime-vnni" if "QuantizeLinear" in operators else None
+    engine = f"onnxruntime-{processor_isa()}" if "QuantizeLinear" in operators else None
     return case(
         file, engine, onnx_routes.run(file, INPUTS), integer_layers=sum(name in INTEGER_LAYERS for name in operators)
     )
@@ -109,12 +113,29 @@ def onnx_cases() -> Iterator[Table]:
         yield onnx_case(file)
 
 
+def litert_cases(file: Path, kind: Any) -> Iterator[Table]:
+    for engine in ["litert-xnnpack"] if kind is np.float32 else tflite_file.RESOLVERS:
+        outputs = tflite_file.run(file, engine, INPUTS.transpose(0, 2, 3, 1))
+        yield case(file, None if kind is np.float32 else tflite_file.with_release(engine), outputs)
+
+
+def keras_cases() -> Iterator[Table]:
+    """The layers that the converter writes in roundabout ways, since it leaves the batch size open."""
+    keras.utils.set_random_seed(0)
+    layers, first = keras.layers, keras.Input((*IMAGE[1:], IMAGE[0]))
+    x = layers.Conv2D(3, 3, padding="same", dilation_rate=(2, 3), name="dilated")(layers.Rescaling(0.5, 0.25)(first))
+    x = layers.Dense(2, name="pixels")(layers.UpSampling2D((2, 1))(x))
+    x = layers.Conv1D(2, 3, padding="causal", dilation_rate=4, name="causal")(layers.Reshape((-1, 2))(x))
+    model = keras.Model(first, layers.Flatten()(layers.UpSampling1D(2)(x)))
+    for kind, settings in (np.float32, {}), (np.int8, keras_routes.int8(tf.int8, INPUTS.transpose(0, 2, 3, 1))):
+        (file := FOLDER / f"keras_{kind.__name__}.tflite").write_bytes(keras_routes.convert(model, settings))
+        yield from litert_cases(file, kind)
+
+
 def tflite_cases() -> Iterator[Table]:
     def recorded(name: str, drawing: tflite_networks.Drawing) -> Iterator[Table]:
         drawing.writer.save(file := FOLDER / f"{name}.tflite")
-        is_float = drawing.kind is np.float32
-        for engine in ["litert-xnnpack"] if is_float else tflite_file.RESOLVERS:
-            yield case(file, None if is_float else engine, tflite_file.run(file, engine, INPUTS.transpose(0, 2, 3, 1)))
+        return litert_cases(file, drawing.kind)
 
     def start(seed: int, kind: Any) -> tflite_networks.Drawing:
         drawing = tflite_networks.Drawing(seed, kind)
@@ -156,5 +177,7 @@ def write_refused() -> None:
 
 FOLDER.mkdir(exist_ok=True)
 write_refused()
-cases = [json.dumps(case) for case in (*onnx_cases(), *tflite_cases())]
-(FOLDER / "recorded.json").write_text("[\n" + ",\n".join(cases) + "\n]\n")
+cases = [*onnx_cases(), *tflite_cases(), *keras_cases()]
+engines = {case["engine"] for case in cases}
+cases += [old for old in json.loads((FOLDER / "recorded.json").read_text()) if old["engine"] not in engines]
+(FOLDER / "recorded.json").write_text("[\n" + ",\n".join(map(json.dumps, cases)) + "\n]\n")

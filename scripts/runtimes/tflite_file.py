@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+import ai_edge_litert
 import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
@@ -15,6 +16,12 @@ RESOLVERS = {
     "litert-builtin": OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
     "litert-xnnpack": OpResolverType.AUTO,
 }
+
+
+def with_release(engine: str) -> str:
+    """XNNPACK's engine by the release of LiteRT that is installed."""
+    release = tuple(int(number) for number in ai_edge_litert.__version__.split(".")[:2])
+    return f"{engine}-{'2.5' if release >= (2, 5) else '2.4'}" if engine == "litert-xnnpack" else engine
 
 
 class Writer:

@@ -146,9 +146,10 @@ class Drawing:
         return self.binary(self.pick(["ADD", "ADD", "SUB"]), x, self.conv(x, x.shape[3]).index)
 
     def normalised(self, x: Tensor) -> Tensor:
-        """A batch norm that follows no convolution."""
+        """A batch norm that follows no convolution, and a shift of all values or of each pixel."""
         x = self.binary("MUL", x, self.constant(1 + self.normal(x.shape[3]), self.grid()))
-        return self.binary("ADD", x, self.constant(self.normal(x.shape[3]), self.grid()))
+        x = self.binary("ADD", x, self.constant(self.normal(x.shape[3]), self.grid()))
+        return self.binary("ADD", x, self.constant(self.normal(*self.pick([(1,), (*x.shape[:3], 1)])), self.grid()))
 
     def pool(self, x: Tensor) -> Tensor:
         side = self.pick([2, 3])

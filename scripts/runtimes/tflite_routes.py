@@ -3,7 +3,7 @@
 import numpy as np
 
 from .harness import Case, Route, Table, Trial, Unusable
-from .tflite_file import RESOLVERS, run
+from .tflite_file import RESOLVERS, run, with_release
 from .tflite_networks import Drawing
 
 
@@ -19,7 +19,7 @@ def route(engine: str) -> Route:
             original, variant = (run(trial.folder / name, engine, inputs) for name in drawings)
         except (RuntimeError, ValueError) as error:
             raise Unusable(error) from error
-        table: Table = {"file": "variant.tflite", "engine": engine}
+        table: Table = {"file": "variant.tflite", "engine": with_release(engine)}
         images = inputs.transpose(0, 3, 1, 2)
         return Case(
             {"file": "original.tflite"}, table, images, original, variant, "probabilities" if has_softmax else "logits"

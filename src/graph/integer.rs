@@ -112,6 +112,11 @@ impl FixedPoint {
         ((i64::from(x) * i64::from(self.multiplier) + (1 << (30 - self.exponent))) >> (31 - self.exponent)) as i32
     }
 
+    /// Like [`Self::apply`] for a factor below 1, but the shift rounds down.
+    pub fn apply_truncating(self, x: i32) -> i32 {
+        Self { exponent: 0, ..self }.apply(x) >> (-self.exponent).max(0)
+    }
+
     /// How much further than 1/2 the result of [`Self::apply`] can lie from the exact product: the
     /// first rounding's 1/2, scaled by the shift after it.
     fn extra_error(self) -> f64 {

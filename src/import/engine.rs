@@ -26,6 +26,10 @@ pub enum Engine {
     LitertBuiltin,
     /// LiteRT as it runs by default.
     LitertXnnpack,
+    /// The same up to release 2.4, for the files that later ones compute differently.
+    LitertXnnpack24,
+    /// The same from release 2.5.
+    LitertXnnpack25,
     /// A PT2E graph that ExecuTorch has lowered to XNNPACK.
     Xnnpack,
     /// Quantizers round in `f32`, with real arithmetic between them.
@@ -35,7 +39,7 @@ pub enum Engine {
 }
 
 impl Engine {
-    pub const ALL: [Self; 14] = [
+    pub const ALL: [Self; 16] = [
         Self::FbgemmAvx2,
         Self::FbgemmVnni,
         Self::OnednnAvx2,
@@ -47,6 +51,8 @@ impl Engine {
         Self::LitertReference,
         Self::LitertBuiltin,
         Self::LitertXnnpack,
+        Self::LitertXnnpack24,
+        Self::LitertXnnpack25,
         Self::Xnnpack,
         Self::Simulated,
         Self::Float32,
@@ -65,6 +71,8 @@ impl Engine {
             Self::LitertReference => "litert-reference",
             Self::LitertBuiltin => "litert-builtin",
             Self::LitertXnnpack => "litert-xnnpack",
+            Self::LitertXnnpack24 => "litert-xnnpack-2.4",
+            Self::LitertXnnpack25 => "litert-xnnpack-2.5",
             Self::Xnnpack => "xnnpack",
             Self::Simulated => "simulated",
             Self::Float32 => "float32",

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::{
     file::Operator,
-    kernels,
+    kernels::{self, Meeting},
     lowering::{Lowering, fused_activation, quantizer},
 };
 use crate::{
@@ -14,7 +14,7 @@ use crate::{
         lowering::{
             arithmetic::{Binary, Operand},
             operators::{multiplying, step_name},
-            signal::{Array, Signal, broadcast_dims},
+            signal::{Array, Signal},
         },
     },
 };
@@ -51,26 +51,24 @@ impl Lowering<'_> {
         };
         let (a, b) = (operand(0)?, operand(1)?);
         let inputs = [a.quantizer()?, b.quantizer()?];
+        let sizes = |place| match self.variable(operator, place) {
+            Some(signal) => Ok(signal.dims().to_vec()),
+            None => self.input(operator, place).map(|tensor| tensor.dims.clone()),
+        };
+        let operands = [sizes(0)?, sizes(1)?];
+        let known = runs_of_sum(&operands);
+        ensure!(
+            known.is_some() || (self.engine, kind) != (Engine::LitertBuiltin, Binary::Add),
+            "how litert-builtin rounds a sum of the shapes {operands:?} is not known"
+        );
+        let (meeting, run) = known.unwrap_or((Meeting::ValueByValue, 1));
         let (name, lanes) = match kind {
-            Binary::Add => ("add", kernels::add(self.engine, inputs, 1, output)?),
-            Binary::Subtract => ("difference", kernels::add(self.engine, inputs, -1, output)?),
+            Binary::Add => ("add", kernels::add(self.engine, inputs, 1, meeting, output)?),
+            Binary::Subtract => ("difference", kernels::add(self.engine, inputs, -1, meeting, output)?),
             Binary::Multiply => ("product", kernels::multiply(self.engine, inputs, output)?),
             Binary::Divide => bail!("the operator DIV is not supported on codes"),
         };
-        // The kernel runs over all of the smaller operand at a time, if the larger one just repeats it.
-        let (first, second) = (self.input(operator, 0)?, self.input(operator, 1)?);
-        let (smaller, dims) = (if first.len() < second.len() { first } else { second }, &self.output(operator).dims);
-        let leading = smaller.dims.iter().take_while(|&&size| size == 1).count();
-        let is_repeated =
-            smaller.len() > 1 && broadcast_dims(&first.dims, &second.dims)?.ends_with(&smaller.dims[leading..]);
-        ensure!(
-            lanes.tail.is_none() || is_repeated,
-            "how litert-builtin rounds this sum is not known where it broadcasts {:?} to {dims:?}",
-            smaller.dims
-        );
-        self.by_lanes(lanes, smaller.len(), |network, table| {
-            network.combine_codes([&a, &b], name, output, |_, _| Ok(table))
-        })
+        self.by_lanes(lanes, run, |network, table| network.combine_codes([&a, &b], name, output, |_, _| Ok(table)))
     }
 
     pub fn activation(&mut self, operator: &Operator, activation: Activation) -> Result<Signal> {
@@ -94,8 +92,8 @@ impl Lowering<'_> {
         // XNNPACK does not change between int8 and uint8.
         let changes_type = self.input(operator, 0)?.kind != self.output(operator).kind;
         let engine =
-            if changes_type && self.engine == Engine::LitertXnnpack { Engine::LitertBuiltin } else { self.engine };
-        self.by_lanes(kernels::requantize(engine, codes, output), count, |network, table| {
+            if changes_type && self.engine == Engine::LitertXnnpack { Engine::LitertBuiltin } else { self.chosen };
+        self.by_lanes(kernels::requantize(engine, codes, output)?, count, |network, table| {
             network.look_up(&input, "requantize", table, output)
         })
     }
@@ -130,4 +128,19 @@ impl Lowering<'_> {
         ensure!(is_standard, "its output does not have the scale 1/256 and the zero point -128 that LiteRT needs");
         self.network.quantized_softmax(&logits, 256.0, output)
     }
+}
+
+/// How the built-in kernel goes through a sum, and over how many values at a time. That is known where
+/// the smaller operand has the larger one's last axes, or its first.
+fn runs_of_sum(operands: &[Vec<usize>; 2]) -> Option<(Meeting, usize)> {
+    let count = |dims: &[usize]| dims.iter().product::<usize>();
+    let [a, b] = operands;
+    let (smaller, larger) = if count(a) < count(b) { (a, b) } else { (b, a) };
+    let repeated = &smaller[smaller.iter().take_while(|&&size| size == 1).count()..];
+    let spread = &smaller[..smaller.iter().rposition(|&size| size != 1).map_or(0, |last| last + 1)];
+    if larger.ends_with(repeated) && (count(smaller) > 1 || count(larger) == 1) {
+        return Some((Meeting::ValueByValue, count(smaller)));
+    }
+    let has_first_axes = spread.is_empty() || smaller.len() == larger.len() && larger.starts_with(spread);
+    has_first_axes.then(|| (Meeting::OneToMany, count(&larger[spread.len()..])))
 }

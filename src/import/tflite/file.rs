@@ -84,6 +84,8 @@ pub struct File<'a> {
 pub struct Tensor<'a> {
     pub name: Cow<'a, str>,
     pub dims: Vec<usize>,
+    /// The axes whose sizes the runtime works out as it goes, and for which `dims` holds only a 1.
+    pub open_axes: Vec<usize>,
     /// As [`names::tensor_type`] gives it.
     pub kind: &'static str,
     /// Empty unless it is a constant.
@@ -166,7 +168,20 @@ impl<'a> Tensor<'a> {
             tensor::count(&dims).map(|_| dims)
         });
         let dims = dims.with_context(|| format!("the tensor `{name}`"))?;
-        Ok(Self { name, dims, kind: names::tensor_type(table.scalar(1)?), data, table })
+        let signature = table.numbers::<i32>(7, 8, "axes")?;
+        let open_axes = (0..dims.len()).filter(|&axis| signature.get(axis) == Some(&-1)).collect();
+        Ok(Self { name, dims, open_axes, kind: names::tensor_type(table.scalar(1)?), data, table })
+    }
+
+    /// Whether these sizes agree with all that the file states of them.
+    pub fn allows(&self, dims: &[usize]) -> bool {
+        let agrees = |axis: usize| dims[axis] == self.dims[axis] || self.open_axes.contains(&axis);
+        dims.len() == self.dims.len() && (0..dims.len()).all(agrees)
+    }
+
+    /// Whether its sizes follow from the number of its values.
+    pub fn has_known_shape(&self) -> bool {
+        self.open_axes.len() <= 1
     }
 
     pub fn len(&self) -> usize {
@@ -243,6 +258,10 @@ impl<'a> Operator<'a> {
 impl<'a> Options<'a> {
     pub fn get<T: TableRead<'a>>(self, number: usize, default: T) -> Result<T> {
         Ok(self.0.map(|table| table.field(number)).transpose()?.flatten().unwrap_or(default))
+    }
+
+    pub fn list(self, number: usize) -> Result<Vec<i32>> {
+        self.0.map_or(Ok(Vec::new()), |table| table.numbers(number, 8, "axes"))
     }
 
     /// A size or a step for rows and for columns. The schema has the columns' first.

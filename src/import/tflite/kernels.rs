@@ -109,13 +109,32 @@ fn in_256ths(scale: f32) -> Option<impl Fn(i32) -> i32> {
     (1.0 / 256.0..=128.0).contains(&scale.abs()).then_some(move |steps: i32| (steps * multiplier + 128) >> 8)
 }
 
-/// From codes to codes.
-pub fn requantize(engine: Engine, input: Quantizer, output: Quantizer) -> Lanes<CodeTable> {
-    match (engine, in_256ths(input.scale / output.scale)) {
+/// From release 2.5 it requantizes by a multiplier of up to 15 bits instead.
+fn in_15_bits(scale: f32) -> Option<impl Fn(i32) -> i32> {
+    let multiplier = |shift: i32| (scale * 2f32.powi(shift)).round_ties_even() as i32;
+    let shift = (1..=15).rfind(|&shift| multiplier(shift) <= i16::MAX.into())?;
+    let multiplier = multiplier(shift);
+    in_256ths(scale).map(|_| move |steps: i32| (steps * multiplier + (1 << (shift - 1))) >> shift)
+}
+
+/// From codes to codes. `engine` is the user's choice, which may name a release.
+pub fn requantize(engine: Engine, input: Quantizer, output: Quantizer) -> Result<Lanes<CodeTable>> {
+    let scale = input.scale / output.scale;
+    let releases = in_256ths(scale).zip(in_15_bits(scale));
+    Ok(match (engine, releases.map(|(old, new)| [table(input, output, old), table(input, output, new)])) {
         (Engine::LitertReference, _) => Lanes::uniform(rescaled(input, output, Ties::Away)),
-        (Engine::LitertXnnpack, Some(scale)) => Lanes::uniform(table(input, output, scale)),
+        (Engine::LitertXnnpack24, Some([old, _])) => Lanes::uniform(old),
+        (Engine::LitertXnnpack25, Some([_, new])) => Lanes::uniform(new),
+        (Engine::LitertXnnpack, Some([old, new])) => {
+            ensure!(
+                old == new,
+                "XNNPACK rounds it differently since LiteRT 2.5: set `engine` to litert-xnnpack-2.5 for that release \
+                 or a later one, or to litert-xnnpack-2.4 for an earlier one. A list of both audits both"
+            );
+            Lanes::uniform(new)
+        }
         _ => Lanes::with_tail(rescaled(input, output, Ties::Up), 16, rescaled(input, output, Ties::Away)),
-    }
+    })
 }
 
 /// An activation that is an operator of its own.
@@ -166,8 +185,22 @@ fn hard_swish(input: Quantizer, output: Quantizer) -> CodeTable {
     })
 }
 
+/// How the operands of a sum meet, which picks the built-in kernel.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Meeting {
+    ValueByValue,
+    /// One value is added to a whole run of the other operand.
+    OneToMany,
+}
+
 /// The sum of two tensors, or their difference if `sign` is -1.
-pub fn add(engine: Engine, [a, b]: [Quantizer; 2], sign: i32, output: Quantizer) -> Result<Lanes<CodeTable>> {
+pub fn add(
+    engine: Engine,
+    [a, b]: [Quantizer; 2],
+    sign: i32,
+    meeting: Meeting,
+    output: Quantizer,
+) -> Result<Lanes<CodeTable>> {
     const SHIFT: u32 = 20;
     if engine == Engine::LitertXnnpack {
         return kernels::add(engine, a, Quantizer { scale: sign as f32 * b.scale, ..b }, output).map(Lanes::uniform);
@@ -182,9 +215,11 @@ pub fn add(engine: Engine, [a, b]: [Quantizer; 2], sign: i32, output: Quantizer)
             (last.apply(sum) + output.zero).clamp(output.low, output.high)
         })
     };
-    Ok(match engine == Engine::LitertBuiltin && sign > 0 {
-        true => Lanes::with_tail(tabulated(FixedPoint::apply_rounding_once), 16, tabulated(FixedPoint::apply)),
-        false => Lanes::uniform(tabulated(FixedPoint::apply)),
+    let plain = tabulated(FixedPoint::apply);
+    Ok(match meeting {
+        _ if engine != Engine::LitertBuiltin || sign < 0 => Lanes::uniform(plain),
+        Meeting::ValueByValue => Lanes::with_tail(tabulated(FixedPoint::apply_rounding_once), 16, plain),
+        Meeting::OneToMany => Lanes::with_tail(tabulated(FixedPoint::apply_truncating), 8, plain),
     })
 }
 

@@ -1,6 +1,6 @@
 //! The state of a file while it is lowered, and the operands that an operator can ask it for.
 
-use std::cell::Cell;
+use std::{cell::Cell, collections::HashMap};
 
 use anyhow::{Context, Result, bail, ensure};
 
@@ -22,17 +22,21 @@ use crate::{
 pub struct Lowering<'a> {
     pub file: &'a File<'a>,
     pub network: Network,
-    /// It matters only to operators on codes.
+    /// The user's choice. It matters only to operators on codes.
+    pub chosen: Engine,
+    /// The same, whatever its release.
     pub engine: Engine,
     /// For each tensor, the operator that makes it.
     pub producers: Vec<Option<&'a Operator<'a>>>,
+    /// The values of the integer tensors that the file computes from shapes.
+    pub sizes: HashMap<usize, Vec<i64>>,
     signals: Vec<Option<Signal>>,
     /// How many more values may be read or viewed, so that a small file cannot fill the memory.
     room: Cell<usize>,
 }
 
 impl<'a> Lowering<'a> {
-    pub fn new(file: &'a File<'a>, file_bytes: usize, network: Network, engine: Engine) -> Result<Self> {
+    pub fn new(file: &'a File<'a>, file_bytes: usize, network: Network, chosen: Engine) -> Result<Self> {
         let mut producers = vec![None; file.tensors.len()];
         for operator in &file.operators {
             for &output in &operator.outputs {
@@ -42,7 +46,11 @@ impl<'a> Lowering<'a> {
             }
         }
         let (signals, room) = (vec![None; file.tensors.len()], Cell::new((1 << 26) + 16 * file_bytes));
-        Ok(Self { file, network, engine, producers, signals, room })
+        let engine = match chosen {
+            Engine::LitertXnnpack24 | Engine::LitertXnnpack25 => Engine::LitertXnnpack,
+            other => other,
+        };
+        Ok(Self { file, network, chosen, engine, producers, sizes: HashMap::new(), signals, room })
     }
 
     fn spend(&self, values: usize) -> Result<()> {
@@ -55,7 +63,7 @@ impl<'a> Lowering<'a> {
     pub fn define(&mut self, index: usize, signal: Signal) -> Result<()> {
         let tensor = &self.file.tensors[index];
         self.spend(signal.view.len())?;
-        ensure!(signal.dims() == tensor.dims, "it makes {:?}, but {tensor} is {:?}", signal.dims(), tensor.dims);
+        ensure!(tensor.allows(signal.dims()), "it makes {:?}, but {tensor} is {:?}", signal.dims(), tensor.dims);
         let codes = match (signal.codes, quantizer(tensor)?) {
             (Some(reach), Some(Quantizer { scale, zero, .. })) => Some(Quantizer { scale, zero, ..reach }),
             (None, None) => None,
@@ -99,12 +107,16 @@ impl<'a> Lowering<'a> {
         let Some(dequantizer) = operator.input(place).and_then(|index| self.producers[index]) else {
             return tensor.values();
         };
+        ensure!(dequantizer.name == "DEQUANTIZE", "{tensor} is computed from shapes, which is not supported here");
         let stored = self.input(dequantizer, 0)?;
         ensure!(stored.dims == tensor.dims, "{stored} and {tensor} differ in shape");
         dequantized(stored)
     }
 
     pub fn integers(&self, operator: &Operator, place: usize) -> Result<Vec<i64>> {
+        if let Some(sizes) = operator.input(place).and_then(|index| self.sizes.get(&index)) {
+            return Ok(sizes.clone());
+        }
         Ok(self.constant(operator, place)?.iter().map(|&number| number as i64).collect())
     }
 

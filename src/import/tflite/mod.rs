@@ -6,6 +6,7 @@ mod kernels;
 mod lowering;
 mod names;
 mod shapes;
+mod sizes;
 mod walk;
 mod windows;
 
@@ -25,16 +26,25 @@ use crate::graph::Shape;
 
 /// XNNPACK is LiteRT's default.
 const ENGINES: [Engine; 3] = [Engine::LitertXnnpack, Engine::LitertBuiltin, Engine::LitertReference];
+/// The same, with XNNPACK by its release.
+const BY_RELEASE: [Engine; 4] =
+    [Engine::LitertXnnpack25, Engine::LitertXnnpack24, Engine::LitertBuiltin, Engine::LitertReference];
 
 pub fn needs(bytes: &[u8]) -> Result<Needs> {
     let file = File::parse(bytes)?;
-    let engines = if has_codes(&file) { ENGINES.into() } else { Vec::new() };
+    let engines = match has_codes(&file) {
+        true if requantizes(&file) => BY_RELEASE.into(),
+        true => ENGINES.into(),
+        false => Vec::new(),
+    };
     Ok(Needs { engines, input: input(&file, None).ok().map(|input| input.shape), ..Needs::default() })
 }
 
 pub fn lower(bytes: &[u8], spec: &ModelSpec) -> Result<Lowered> {
     let file = File::parse(bytes)?;
-    let engine = has_codes(&file).then(|| Engine::choose(spec.engine, &ENGINES)).transpose()?;
+    let by_release = spec.engine.filter(|engine| BY_RELEASE.contains(engine));
+    let choose = || by_release.map_or_else(|| Engine::choose(spec.engine, &ENGINES), Ok);
+    let engine = has_codes(&file).then(choose).transpose()?;
     let input = input(&file, spec.input)?;
     let mut network = Network::new(input.shape)?;
     network.layout = Layout::ChannelsLast;
@@ -47,6 +57,13 @@ pub fn lower(bytes: &[u8], spec: &ModelSpec) -> Result<Lowered> {
 fn has_codes(file: &File) -> bool {
     let mut outputs = file.operators.iter().flat_map(|operator| &operator.outputs);
     outputs.any(|&output| matches!(file.tensors[output].kind, "int8" | "uint8"))
+}
+
+/// Whether an operator turns int8 codes into others, which is all that XNNPACK's releases differ in.
+fn requantizes(file: &File) -> bool {
+    let is_int8 = |tensor: usize| file.tensors[tensor].kind == "int8";
+    let mut quantizers = file.operators.iter().filter(|operator| operator.name == "QUANTIZE");
+    quantizers.any(|operator| operator.input(0).is_some_and(is_int8) && is_int8(operator.outputs[0]))
 }
 
 /// The channels come last, unless the model starts by moving them there, as one from PyTorch does.

@@ -64,7 +64,8 @@ impl<'a> Lowering<'a> {
         let mut operators = Vec::new();
         for operator in self.file.operators.iter().rev() {
             if operator.outputs.iter().any(|&output| is_needed[output]) {
-                let read = if operator.name == "RESHAPE" { 1 } else { usize::MAX };
+                let reads_no_sizes = operator.name == "RESHAPE" && self.output(operator).has_known_shape();
+                let read = if reads_no_sizes { 1 } else { usize::MAX };
                 operator.inputs.iter().take(read).flatten().for_each(|&input| is_needed[input] = true);
                 operators.push(operator);
             }
@@ -85,6 +86,7 @@ impl<'a> Lowering<'a> {
         let signals = match &*operator.name {
             // A constant is dequantized by the operator that reads it.
             "DEQUANTIZE" if !self.input(operator, 0)?.data.is_empty() => return Ok(()),
+            _ if self.gives_sizes(operator) => return self.compute_sizes(operator),
             "SPLIT" | "SPLIT_V" => self.split(operator)?,
             _ => vec![self.operate(operator)?],
         };
@@ -122,6 +124,9 @@ impl<'a> Lowering<'a> {
             "RESHAPE" | "SQUEEZE" | "EXPAND_DIMS" => self.reshape(operator),
             "TRANSPOSE" => self.transpose(operator),
             "SLICE" | "STRIDED_SLICE" => self.slice(operator),
+            "TILE" | "BROADCAST_TO" => self.repeat(operator),
+            "SPACE_TO_BATCH_ND" => self.space_to_batch(operator),
+            "BATCH_TO_SPACE_ND" => self.batch_to_space(operator),
             "CONCATENATION" => self.concat(operator),
             "PAD" | "PADV2" | "MIRROR_PAD" => self.pad(operator),
             "RESIZE_NEAREST_NEIGHBOR" => self.resize(operator),

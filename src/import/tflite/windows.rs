@@ -38,7 +38,7 @@ impl Lowering<'_> {
         let is_depthwise = kind == LayerKind::Depthwise;
         let (options, extra) = (operator.options(if is_depthwise { 2 } else { 1 })?, usize::from(is_depthwise));
         let (input, weights) = (self.signal(operator, 0)?, self.constant(operator, 1)?);
-        let (&[1, _, _, channels], &[_, rows, columns, depth]) = (input.dims(), weights.shape()) else {
+        let (&[batch, height, width, channels], &[_, rows, columns, depth]) = (input.dims(), weights.shape()) else {
             bail!(
                 "its weights have the shape {:?}, which does not fit its input of {:?}",
                 weights.shape(),
@@ -48,9 +48,12 @@ impl Lowering<'_> {
         let (order, groups) =
             if is_depthwise { ([3, 0, 1, 2], channels) } else { ([0, 3, 1, 2], channels / depth.max(1)) };
         let window = Window { dilation: options.pair(4 + extra, 1)?, ..Window::sliding([rows, columns]) };
-        let geometry = Geometry::Conv { layout: Layout::ChannelsLast, window: slid(window, options, &input)?, groups };
+        let input = input.reshaped(&[1, batch * height, width, channels])?;
+        let window = slid(window, options, &input)?;
+        let geometry = Geometry::Conv { layout: Layout::ChannelsLast, window, groups };
         let (weights, activation) = (weights.permuted_axes(&order[..]), fused_activation(options, 3 + extra)?);
-        self.layer(operator, Layer { kind, input, weights, geometry, activation })
+        let stacked = self.layer(operator, Layer { kind, input, weights, geometry, activation })?;
+        if batch == 1 { Ok(stacked) } else { unstacked(&stacked, window, [batch, height]) }
     }
 
     pub fn dense(&mut self, operator: &Operator) -> Result<Signal> {
@@ -58,10 +61,14 @@ impl Lowering<'_> {
         ensure!(options.get(1, 0u8)? == 0, "its weights are shuffled, which is not supported");
         let (input, weights) = (self.signal(operator, 0)?, self.constant(operator, 1)?);
         let columns = weights.shape().last().copied().unwrap_or(1).max(1);
+        let leading = match (options.get(2, false)?, input.dims()) {
+            (true, [leading @ .., _]) => leading.to_vec(),
+            _ => vec![input.view.len() / columns],
+        };
         let input = input.reshaped(&[input.view.len() / columns, columns])?;
         let (geometry, activation) = (Geometry::Dense(Summation::AnyOrder), fused_activation(options, 0)?);
         let rows = self.layer(operator, Layer { kind: LayerKind::Dense, input, weights, geometry, activation })?;
-        rows.reshaped(&self.output(operator).dims)
+        rows.reshaped(&[&leading[..], &rows.dims()[1..]].concat())
     }
 
     fn layer(&mut self, operator: &Operator, layer: Layer) -> Result<Signal> {
@@ -145,6 +152,18 @@ impl Lowering<'_> {
         };
         reduced.reshaped(dims)
     }
+}
+
+/// Takes apart a convolution of `batch` images of `height` rows, which ran with one under the other. The
+/// rows whose windows cross two images are dropped.
+fn unstacked(stacked: &Signal, window: Window, [batch, height]: [usize; 2]) -> Result<Signal> {
+    let rows = (stacked.dims()[1] + height).saturating_sub(batch * height);
+    ensure!(
+        window.stride[0] == 1 && window.pad_before[0] + window.pad_after[0] == 0 && rows > 0,
+        "on a batch of several images it is supported only with no padding and no stride"
+    );
+    let kept = stacked.resized(1, batch * rows, |row| row / rows * height + row % rows)?;
+    kept.reshaped(&[&[batch, rows], &stacked.dims()[2..]].concat())
 }
 
 /// Gives a window the padding and the strides that are the first three options of its operator.

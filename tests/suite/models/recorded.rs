@@ -102,9 +102,18 @@ fn a_quantized_softmax_is_kept_only_for_probabilities() {
 fn a_tflite_file_says_what_it_needs() {
     let needs = |file| import::needs(&fixture(file), None).unwrap();
     assert_eq!(needs("network_2.tflite"), import::Needs { input: Some(IMAGE), ..Default::default() });
-    assert_eq!(needs("network_0.tflite").engines[0], Engine::LitertXnnpack);
+    assert_eq!(needs("residual.tflite").engines[0], Engine::LitertXnnpack);
     assert_refused(&spec("network_0.tflite", None), "set `engine` to one of litert-xnnpack");
     assert_eq!(import::load(&spec("network_2.tflite", None)).unwrap().input_order[..5], [0, 35, 70, 105, 1]);
+}
+
+#[test]
+fn the_release_of_litert_is_asked_for_only_where_it_matters() {
+    let graph = |engine| import::load(&spec("residual.tflite", Some(engine))).unwrap().graph;
+    assert!(graph(Engine::LitertXnnpack) == graph(Engine::LitertXnnpack24));
+    assert!(graph(Engine::LitertXnnpack) == graph(Engine::LitertXnnpack25));
+    assert_refused(&spec("branches.tflite", Some(Engine::LitertXnnpack)), "set `engine` to litert-xnnpack-2.5");
+    assert_eq!(import::needs(&fixture("branches.tflite"), None).unwrap().engines[0], Engine::LitertXnnpack25);
 }
 
 #[test]
