@@ -25,16 +25,6 @@ impl Plan {
         let input = pixels.input(&self.campaign.input.clone().unwrap_or_default(), self.dataset.shape());
         Ok(Image { plan: self, input, bytes: pixels.bytes().map(Vec::from) })
     }
-
-    /// Panics where [`Self::image`] fails.
-    pub fn input(&self, image: usize) -> Vec<f32> {
-        self.image(image).unwrap_or_else(|error| panic!("{error:#}")).input
-    }
-
-    /// Panics where [`Self::image`] fails.
-    pub fn region(&self, image: usize, region: usize) -> Region {
-        self.image(image).unwrap_or_else(|error| panic!("{error:#}")).region(region)
-    }
 }
 
 impl Image<'_> {
