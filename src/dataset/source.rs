@@ -90,7 +90,7 @@ impl Source {
                 "it is a zip archive, such as a model, a workbook or an .npz file; \
                  unpack it, or save the images with `numpy.save` or as CSV"
             ),
-            (_, "csv" | "tsv" | "txt") => table::read(&bytes, stated),
+            (_, "csv" | "tsv" | "txt") => table::read(path, &bytes, stated),
             ([0x80, ..], _) | (_, "bin" | "") => cifar::read_batch(bytes),
             _ => {
                 bail!("it is in no known format of images: a CIFAR-10 batch, folder or .tar.gz, .npy, PNG, JPEG or CSV")

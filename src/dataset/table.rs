@@ -1,6 +1,6 @@
 //! CSV rows of a label and pixels.
 
-use std::fmt;
+use std::{fmt, path::Path};
 
 use anyhow::{Context, Result, bail, ensure};
 use csv::{ReaderBuilder, StringRecord};
@@ -52,12 +52,12 @@ impl fmt::Display for Columns {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let label = if self.label.is_some() { "a label and " } else { "" };
         let (columns, values) = (counted(self.count, "column"), counted(self.pixels.len(), "value"));
-        write!(f, "the CSV file has {columns}, which are read as {label}{values}")
+        write!(f, "{columns}, which are read as {label}{values}")
     }
 }
 
 /// Whole numbers are 8-bit pixels. A file with any fraction or negative number is network input.
-pub(super) fn read(bytes: &[u8], stated: Stated) -> Result<Dataset> {
+pub(super) fn read(path: &Path, bytes: &[u8], stated: Stated) -> Result<Dataset> {
     let text = file::as_text(bytes)?;
     let mut reader = ReaderBuilder::new();
     let mut reader = reader.has_headers(false).flexible(true).delimiter(delimiter(text)).from_reader(text.as_bytes());
@@ -110,8 +110,8 @@ pub(super) fn read(bytes: &[u8], stated: Stated) -> Result<Dataset> {
         }
         None => Pixels::Bytes(values.into_iter().map(|value| value as u8).collect()),
     };
-    let mut dataset = stated.shape_rows(values, columns.pixels.len()).with_context(|| columns.to_string())?;
-    dataset.rows_read_as = Some(columns.to_string());
+    let mut dataset = stated.shape_rows(values, columns.pixels.len()).with_context(|| format!("it has {columns}"))?;
+    dataset.rows_read_as = Some(format!("{} has {columns}", path.display()));
     if columns.label.is_some() { dataset.with_labels(labels) } else { Ok(dataset) }
 }
 

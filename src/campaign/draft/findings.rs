@@ -7,10 +7,13 @@ use anyhow::{Result, ensure};
 use super::{guess::Guess, race::Score};
 use crate::{
     dataset::{ClassNames, Dataset, Framing, Normalisation, Source, seeded_sample},
-    graph::Quantizer,
+    graph::{Quantizer, Shape},
     import::{self, ModelSpec},
     numeric::Interval,
 };
+
+/// A picture with fewer pixels is a thumbnail.
+pub(super) const PIXELS_OF_A_PHOTO: usize = 128 * 128;
 
 /// What the user has said.
 pub struct Given {
@@ -83,24 +86,33 @@ impl Findings {
     }
 }
 
-/// Pictures that are not of the original's size are framed in the usual way, unless the user has named one.
+/// Pictures that are not all of the original's size are framed in the usual way, unless the user has named one.
 fn load_images(Given { original, source, .. }: &Given) -> Result<Dataset> {
-    const SIZES_TRIED: usize = 400;
     let as_they_are = source.load();
-    let wanted = original.input.or(import::needs(&original.file, original.key.as_deref())?.input);
-    let Some(wanted) = wanted.filter(|wanted| wanted.pixels() > 1 && source.framing.is_none()) else {
-        return as_they_are;
+    let stated = original.input.or(import::needs(&original.file, original.key.as_deref())?.input);
+    let wanted = match &as_they_are {
+        _ if !source.framing.is_none() => None,
+        Ok(dataset) if !dataset.has_files() => None,
+        Ok(dataset) if has_mixed_sizes(dataset) => stated.or(Some(usual_input(dataset.shape()))),
+        Ok(dataset) => {
+            stated.filter(|stated| [stated.height, stated.width] != [dataset.shape().height, dataset.shape().width])
+        }
+        Err(_) => stated,
     };
-    let fits = |dataset: &Dataset| {
-        let (shape, tried) = (dataset.shape(), seeded_sample(0..dataset.count(), SIZES_TRIED, 0));
-        (shape.height, shape.width) == (wanted.height, wanted.width)
-            && tried.into_iter().all(|image| dataset.digest(image).is_ok())
-    };
-    if as_they_are.as_ref().is_ok_and(|dataset| !dataset.has_files() || fits(dataset)) {
-        return as_they_are;
-    }
+    let Some(wanted) = wanted.filter(|wanted| wanted.pixels() > 1) else { return as_they_are };
     let framed = Source { framing: Framing::usual(wanted), ..source.clone() }.load();
     framed.ok().filter(Dataset::has_files).map_or(as_they_are, Ok)
+}
+
+fn has_mixed_sizes(pictures: &Dataset) -> bool {
+    const SIZES_TRIED: usize = 400;
+    seeded_sample(0..pictures.count(), SIZES_TRIED, 0).into_iter().any(|image| pictures.digest(image).is_err())
+}
+
+/// For a model that states no size: ImageNet's beside a photo, and CIFAR-10's beside a thumbnail.
+fn usual_input(picture: Shape) -> Shape {
+    let side = if picture.pixels() < PIXELS_OF_A_PHOTO { 32 } else { 224 };
+    Shape::new(picture.channels, side, side)
 }
 
 /// The first normalisation under which every value of a sample of float images is some 8-bit pixel.

@@ -7,7 +7,7 @@ use rayon::prelude::*;
 
 use super::findings::Findings;
 use crate::{
-    analysis::{Region, Witness},
+    analysis::{Region, Settings, Subject, Unwatched, Witness},
     campaign::{Patch, share_input_order},
     eval::{Trace, top_class},
     import::{self, Model},
@@ -27,18 +27,21 @@ pub(super) struct Measured {
     pub images: usize,
     pub median: f64,
     pub worst: f64,
+    /// The largest that has a bound.
+    pub allowance: f64,
     /// The original's largest lead over its second class, where the variant gave another class.
     lead_at_disagreement: f64,
 }
 
 impl Measured {
     pub fn threshold(&self) -> f64 {
-        rounded_up((HEADROOM * self.worst).max(LEAST))
+        rounded_up((HEADROOM * (self.worst + self.allowance)).max(LEAST))
     }
 
     /// A lead that is less than the usual discrepancy is soon overturned, even if the sample shows no case.
+    /// The runtime's rounding may move both of its logits.
     pub fn margin(&self) -> f64 {
-        rounded_up((HEADROOM * self.lead_at_disagreement.max(self.median)).max(LEAST))
+        rounded_up((HEADROOM * (self.lead_at_disagreement.max(self.median) + 2.0 * self.allowance)).max(LEAST))
     }
 }
 
@@ -68,11 +71,14 @@ pub(super) fn measure(found: &Findings, images: &[usize], regions: &[Patch]) -> 
     let of_variant = |variant: usize| {
         let mut discrepancies: Vec<f64> = samples.iter().map(|image| image[variant].discrepancy).collect();
         discrepancies.sort_by(f64::total_cmp);
+        let largest =
+            |figure: fn(&Worst) -> f64| samples.iter().map(|image| figure(&image[variant])).fold(0.0, f64::max);
         Measured {
             images: samples.len(),
             median: discrepancies[samples.len() / 2],
             worst: discrepancies[samples.len() - 1],
-            lead_at_disagreement: samples.iter().map(|image| image[variant].lead_at_disagreement).fold(0.0, f64::max),
+            allowance: largest(|worst| worst.allowance),
+            lead_at_disagreement: largest(|worst| worst.lead_at_disagreement),
         }
     };
     Ok((0..found.variants.len()).map(of_variant).collect())
@@ -82,6 +88,7 @@ pub(super) fn measure(found: &Findings, images: &[usize], regions: &[Patch]) -> 
 #[derive(Clone, Default)]
 struct Worst {
     discrepancy: f64,
+    allowance: f64,
     lead_at_disagreement: f64,
 }
 
@@ -89,12 +96,21 @@ fn sample(found: &Findings, models: &[Model], image: usize, regions: &[Patch]) -
     let (pixels, shape) = (found.dataset.read(image)?, found.dataset.shape());
     let centre = pixels.input(found.normalisation(), shape);
     let normalisation = found.has_pixels.then(|| found.normalisation());
-    let ends = regions.iter().flat_map(|patch| {
-        let region = patch.around(&centre, pixels.bytes(), shape, normalisation);
-        [at_end(&region, |range| range.low), at_end(&region, |range| range.high)]
+    let regions: Vec<_> =
+        regions.iter().map(|patch| patch.around(&centre, pixels.bytes(), shape, normalisation)).collect();
+    let mut worst = vec![Worst::default(); models.len() - 1];
+    // A job measures its allowance before its search starts, so it needs no time for that.
+    let (mut subject, at_once) =
+        (Subject::new(&models[0].graph, &centre), Settings { time: Duration::ZERO, ..Settings::default() });
+    for (worst, variant) in worst.iter_mut().zip(&models[1..]) {
+        let outcome = subject.audit(&variant.graph, &regions[0], &at_once, None, &Unwatched);
+        // A job that overflows, or that cannot run, says so in the audit itself.
+        worst.allowance = outcome.ok().map(|outcome| outcome.allowance).filter(|size| size.is_finite()).unwrap_or(0.0);
+    }
+    let ends = regions.iter().flat_map(|region| {
+        [at_end(region, |range| range.low), at_end(region, |range| range.high)]
             .map(|end| region.witness_input(&centre, &end))
     });
-    let mut worst = vec![Worst::default(); models.len() - 1];
     for input in ends.chain([centre.clone()]) {
         let run = |model: &Model| Trace::new(&model.graph, &input).output().to_vec();
         let original = run(&models[0]);

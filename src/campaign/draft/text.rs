@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, Result};
 
 use super::{
-    findings::{Findings, Given},
+    findings::{Findings, Given, PIXELS_OF_A_PHOTO},
     guess::{Guess, export_advice},
     measure::{Measured, measure},
 };
@@ -25,7 +25,6 @@ use crate::{
 /// A draft audits a sample of this many images, if there are more, or of fewer where they are large.
 const FIRST_IMAGES: usize = 100;
 const FIRST_PHOTOS: usize = 20;
-const PIXELS_OF_A_PHOTO: usize = 128 * 128;
 
 const MORE_REGIONS: &str = r#"
 # [[region]]
@@ -76,11 +75,12 @@ impl Draft {
         for ((variant, given), measured) in found.variants.iter().zip(&given.variants).zip(&measured) {
             writeln!(draft.text, "\n[[variant]]\nname = {}", quoted(&unused_name(&given.file, &mut taken)))?;
             draft.write_model(variant, given, Some(&found.original), folder)?;
-            let [median, worst] = [measured.median, measured.worst].map(text::short);
+            let [median, worst, allowance] = [measured.median, measured.worst, measured.allowance].map(text::short);
             let images = text::counted(measured.images, "image");
             writeln!(
                 draft.text,
-                "# Sampled on {images}, its discrepancy has a median of {median} and reaches {worst}."
+                "# Sampled on {images}, its discrepancy has a median of {median} and reaches {worst}.\n\
+                 # A pass also needs room for the measured allowance, which reaches {allowance}."
             )?;
             if found.variants.len() > 1 {
                 writeln!(draft.text, "# max_discrepancy = {:?}  # for this variant alone", measured.threshold())?;
@@ -189,7 +189,10 @@ impl Draft {
                     Some(input) => {
                         format!("{name} scores near chance with every usual layer list. {}", export_advice(input))
                     }
-                    None => format!("{name} scores near chance: correct its layers or [input]"),
+                    None if spec.layers.is_some() => {
+                        format!("{name} scores near chance: correct its layers or [input]")
+                    }
+                    None => format!("{name} scores near chance: correct [input], or the images' size or labels"),
                 });
             }
         }

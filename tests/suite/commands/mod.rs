@@ -1,5 +1,6 @@
 //! `check`, `init`, `compare`, `bounds`, `demo` and the helpers for editors, through the binary.
 
+mod init;
 mod input_order;
 
 use std::{fs, process::Stdio};
@@ -7,7 +8,7 @@ use std::{fs, process::Stdio};
 use safetensors::{Dtype, tensor::TensorView};
 use serde_json::json;
 
-use crate::support::{Finished, SMALL_CAMPAIGN, Scratch, assert_contains, auditor, float_bytes, npy, project};
+use crate::support::{Finished, SMALL_CAMPAIGN, Scratch, assert_contains, auditor, float_bytes};
 
 /// Runs a command line that needs no quoting.
 fn run(scratch: &Scratch, line: &str) -> Finished {
@@ -59,7 +60,9 @@ fn compare_audits_each_box_of_a_union_and_nothing_between_them() {
 #[test]
 fn a_table_with_a_column_too_few_or_too_many_is_blamed() {
     let scratch = linear_pair();
-    for (rows, cause) in [("7,9\n", "a label and 1 value, but the models take 2"), ("0,7,9,9\n", "is an index")] {
+    for (rows, cause) in
+        [("7,9\n", "a.csv has 2 columns, which are read as a label and 1 value"), ("0,7,9,9\n", "is an index")]
+    {
         scratch.write("a.csv", rows);
         let line = "bounds original --layers layers.toml --images a.csv --radius 0";
         assert_contains(&run(&scratch, line).expect_status(2).stderr, cause);
@@ -124,57 +127,6 @@ fn an_error_cannot_steer_the_terminal() {
     let scratch = Scratch::new();
     scratch.write("a.toml", "\"\\u001b[2J\" = 1");
     assert_contains(&run(&scratch, "check a.toml").expect_status(2).stderr, r"a.toml:1:1: unknown key `\u{1b}[2J`");
-}
-
-#[test]
-fn a_draft_needs_no_edit_but_the_engine() {
-    let scratch = Scratch::with_demo_files();
-    let line = "init float.pth qat.pth student.pth --images pictures --output draft.toml";
-    assert_contains(&run(&scratch, line).expect_status(0).stderr, "choose the `engine` of qat.pth");
-    assert_contains(&run(&scratch, line).expect_status(2).stderr, "exists already");
-    assert_contains(&run(&scratch, "check draft.toml").expect_status(2).stderr, "set `engine`");
-    let draft = fs::read_to_string(scratch.path("draft.toml")).unwrap();
-    assert_contains(&draft, "file = \"float.pth\"");
-    let campaign = auditor::campaign::Campaign::read(&scratch.write("draft.toml", draft.replace("# engine", "engine")));
-    let campaign = campaign.unwrap();
-    for (entry, file) in [(&campaign.original, "layers.toml"), (&campaign.variants[1].model, "student.layers.toml")] {
-        assert_eq!(entry.spec.layers, auditor::import::LayerList::read_file(&scratch.path(file)).ok());
-    }
-    assert_contains(&run(&scratch, "check draft.toml --trial 0").expect_status(0).stdout, "96 jobs");
-    // The student strays furthest, so it sets the threshold.
-    let worst: f64 = draft.rsplit("and reaches ").next().unwrap().split(".\n").next().unwrap().parse().unwrap();
-    let require = campaign.variants[0].require;
-    assert!(require.same_class && require.margin > 0.0, "{draft}");
-    assert!((1.49..1.7).contains(&(require.max_discrepancy.unwrap() / worst)), "{draft}");
-}
-
-#[test]
-fn init_frames_photos_and_says_how_to_export_a_model_that_it_cannot_describe() {
-    let scratch = Scratch::with_demo_files();
-    let photos = project("tests/fixtures/images/photos");
-    let line = "init float.pth pruned.pth --layers layers.toml --shape 3,32,32 --images";
-    let draft = scratch.run(line.split(' ').chain(photos.to_str())).expect_status(0).stdout;
-    assert_contains(&draft, "resize = 32\ncrop = 32\n");
-    scratch.write("draft.toml", draft);
-    run(&scratch, "check draft.toml --trial 0").expect_status(0);
-    let weights = float_bytes([1.0; 7]);
-    let tensors = [("attention.weight", TensorView::new(Dtype::F32, vec![1, 7], &weights).unwrap())];
-    scratch.write("odd", safetensors::serialize(tensors, None).unwrap());
-    let refusal = run(&scratch, "init odd odd --images pictures").expect_status(2).stderr;
-    assert_contains(&refusal, "torch.export.export(model.eval(), (torch.zeros(1, 3, 32, 32),))");
-}
-
-#[test]
-fn init_recognises_floats_that_were_made_of_pixels() {
-    let scratch = Scratch::with_demo_files();
-    for (step, expected) in [(1.0, "raw = true"), (0.013, "\nradius = 0.05")] {
-        let values = (0..3072).map(|index| step * (index % 256) as f32);
-        scratch.write("floats.npy", npy("<f4", "(1, 3, 32, 32)", &float_bytes(values)));
-        let draft =
-            run(&scratch, "init float.pth pruned.pth --layers layers.toml --images floats.npy").expect_status(0);
-        assert_contains(&draft.stdout, expected);
-        assert_eq!(draft.stdout.contains("brightness"), step == 1.0);
-    }
 }
 
 #[test]
