@@ -11,6 +11,9 @@ pub const CIFAR10_CLASSES: [&str; 10] =
 
 const LARGEST_FILE: usize = 16 << 20;
 
+/// What may stand between an ID and a name. The first two also occur in names that only start with a number.
+const SEPARATORS: [char; 6] = [' ', ':', '\t', ',', ';', '|'];
+
 /// In the order of the model's outputs.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ClassNames(Vec<Class>);
@@ -42,7 +45,8 @@ impl ClassNames {
     fn parse(text: &str) -> Result<Self> {
         ensure!(!text.trim_start().starts_with(['{', '[']), "it is JSON or Python; write one class name on each line");
         let lines: Vec<&str> = text.split(['\n', '\r']).map(str::trim).filter(|line| !line.is_empty()).collect();
-        let Some(mut classes) = lines.iter().map(|line| Class::with_id(line)).collect::<Option<Vec<_>>>() else {
+        let Some(mut classes) = rows_of_a_table(&lines).into_iter().map(Class::with_id).collect::<Option<Vec<_>>>()
+        else {
             return Ok(Self::listed(&lines));
         };
         let number = |class: &Class| class.id.as_ref().and_then(|id| id.parse::<usize>().ok());
@@ -102,12 +106,22 @@ impl ClassNames {
 impl Class {
     /// From a line such as `3 cat`, `3: cat` or `n02123045 tabby, tabby cat`.
     fn with_id(line: &str) -> Option<Self> {
-        const SEPARATORS: [char; 5] = [' ', '\t', ':', ',', ';'];
         let (id, name) = line.split_once(SEPARATORS)?;
-        let (digits, name) = (id.strip_prefix('n').unwrap_or(id), name.trim_start_matches(SEPARATORS));
+        let (id, name) = (id.trim_matches('"'), name.trim_matches(SEPARATORS));
+        let digits = id.strip_prefix('n').unwrap_or(id);
         let is_id = !digits.is_empty() && digits.bytes().all(|digit| digit.is_ascii_digit());
         (is_id && !name.is_empty()).then(|| Self { id: Some(id.into()), name: name.trim_matches('"').into() })
     }
+}
+
+/// A spreadsheet's table of IDs and names loses its title, its header and its empty rows. Other lines all stay.
+fn rows_of_a_table<'a>(lines: &[&'a str]) -> Vec<&'a str> {
+    let is_row = |line: &&str| {
+        Class::with_id(line).is_some()
+            && line.matches(SEPARATORS).next().is_some_and(|mark| mark.contains(&SEPARATORS[2..]))
+    };
+    let Some(first) = lines.iter().position(is_row) else { return lines.into() };
+    lines[first..].iter().copied().filter(|line| !line.trim_matches(SEPARATORS).is_empty()).collect()
 }
 
 /// Folders often have another case, and underscores for spaces.

@@ -151,7 +151,7 @@ mod tests {
     #[test]
     fn reads_the_forms_that_benchmarks_use() {
         let text = "; a comment (\r\n(declare-const X_0 Real)(declare-const Y_0 Real)\n\
-            (assert (and (>= X_0 (- 0.5)) (>= 1e-1 X_0)))\n(assert (<= X_0 7)) (assert (= X_2 3))\n\
+            (assert (and (>= X_0 (- 0.5)) (>= 1e-1 X_0)))\n(assert (<= X_0 7)) ; old line end\r(assert (= X_2 3))\n\
             (assert (or (and (<= -1 X_1)(<= X_1 2) (>= Y_0 Y_1)) (and (>= X_1 -1.0) (<= X_1 2.0) (<= Y_0 3))))\n\
             (assert (or (>= Y_0 Y_1) (not (>= Y_0 Y_2))))";
         assert_eq!(boxes(text), [[[-0.5, 0.1], [-1.0, 2.0], [3.0, 3.0]]]);

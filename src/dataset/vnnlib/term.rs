@@ -20,7 +20,8 @@ pub(super) fn commands(text: &str) -> impl Iterator<Item = (usize, Result<Term<'
 
 /// Round brackets, whole square brackets and words, each with its line.
 fn tokens(text: &str) -> impl Iterator<Item = (usize, &str)> {
-    (1..).zip(text.lines()).flat_map(|(number, line)| {
+    // A carriage return alone also ends a line, and so a comment.
+    (1..).zip(text.lines().flat_map(|line| line.split('\r'))).flat_map(|(number, line)| {
         let mut rest = line.split(';').next().unwrap_or_default();
         iter::from_fn(move || {
             rest = rest.trim_start();

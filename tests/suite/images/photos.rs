@@ -73,10 +73,13 @@ fn class_folders_are_matched_to_each_usual_file_of_names() {
         ("tabby", wordnet),
         ("tabby cat", "0 tench\n1 tabby cat\n"),
         ("tabby cat", "2: tabby cat\n1: tench\n"),
+        ("tabby cat", "ClassId,SignName\n0,tench\n,\n1,tabby cat\n"),
+        ("1", "Animals\n\"id\";\"name\"\n\"0\";\"tench\"\n\"1\";\"tabby cat\"\n"),
     ] {
         assert_eq!(name(folder, text).unwrap(), (1, "tabby cat".into()), "{text}");
     }
     assert_eq!(name("20 kmh", "30 kmh\n20 kmh").unwrap(), (1, "20 kmh".into()));
+    assert_eq!(name("1 star", "none\n1 star\n2 stars").unwrap(), (1, "1 star".into()));
     assert_contains(&refusal(name("crane", "crane\ncat\ncrane")), "any of the classes [0, 2]");
     assert_contains(&refusal(name("3", "a\nb\nc")), "not among the class names");
     assert_contains(&refusal(name("a", "{\"0\": \"a\"}")), "it is JSON");
