@@ -1,7 +1,7 @@
 //! How each variant stands under each of the campaign's regions, and as a factor's range widens.
 
 use crate::{
-    analysis::Verdict,
+    analysis::{Segment, Verdict},
     campaign::{Patch, Plan},
     numeric::Interval,
     runner::{Counts, graver},
@@ -118,4 +118,10 @@ pub fn holds(record: &Record, verdict: Option<Verdict>, range: Interval) -> Opti
         Some(Verdict::Fail | Verdict::Undecided) => record.holds,
         Some(Verdict::Error) | None => None,
     }
+}
+
+/// The runs of a curve's segments in which the models were run. A job that stopped early has none
+/// further out, where a witnessed 0 would be a made-up number.
+pub fn seen_runs(segments: &[Segment]) -> impl Iterator<Item = &[Segment]> {
+    segments.split(|segment| segment.witnessed == 0.0 && segment.proved > 0.0).filter(|run| !run.is_empty())
 }

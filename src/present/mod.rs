@@ -17,7 +17,7 @@ mod words;
 pub use advice::{Advice, stop};
 pub use case::{Case, busiest_layers};
 pub use cause::causes;
-pub use conditions::{Condition, UNCHANGED, Widening};
+pub use conditions::{Condition, UNCHANGED, Widening, seen_runs};
 pub use picture::Picture;
 pub use size::{CompressedSizes, file_size, size};
 pub use standing::{ImageStanding, PERCENTAGES, Standing, thresholds_met, worst_jobs};

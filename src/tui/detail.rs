@@ -21,9 +21,9 @@ pub struct JobDetail {
     pub facts: Vec<(&'static str, String)>,
     /// Absent if it cannot be read.
     pub image: Option<Picture>,
-    /// With how it differs from the image. Absent for a box, whose witness looks the same.
-    pub witness: Option<(Picture, String)>,
-    /// The box, or the witness's stuck pixel.
+    /// Absent for a box, whose witness looks the same.
+    pub witness: Option<Picture>,
+    /// The box unless it is the whole image, or the witness's stuck pixel.
     pub mark: Option<Mark>,
 }
 
@@ -34,15 +34,15 @@ impl JobDetail {
         let known = outcome.zip(image.as_ref().ok());
         let mut facts = case.facts(known);
         facts.extend(image.as_ref().err().map(|error| ("Image", format!("{error:#}"))));
-        let witness = known.filter(|_| !patch.is_box()).map(|(outcome, image)| {
-            (Picture::of(plan, &case.input_at(image, &outcome.witness)), case.describe(image, &outcome.witness))
-        });
+        let witness = known.filter(|_| !patch.is_box());
+        let witness = witness.map(|(outcome, image)| Picture::of(plan, &case.input_at(image, &outcome.witness)));
         let stuck = known.filter(|_| matches!(patch.extent, Extent::Stuck)).and_then(|(outcome, image)| {
             let input = case.input_at(image, &outcome.witness);
             let pixel = input.iter().zip(&image.input).position(|(stuck, sound)| stuck != sound)? % shape.pixels();
             Some(Mark { at: [pixel / shape.width, pixel % shape.width], size: [1, 1] })
         });
-        let mark = patch.is_box().then_some(Mark { at: patch.at, size: patch.size }).or(stuck);
+        let mark =
+            (patch.size != [shape.height, shape.width]).then_some(Mark { at: patch.at, size: patch.size }).or(stuck);
         let image = image.ok().map(|image| Picture::of(plan, &image.input));
         Self { job, has_outcome: outcome.is_some(), facts, image, witness, mark }
     }

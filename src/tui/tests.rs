@@ -201,6 +201,22 @@ fn a_factor_has_its_curve_its_witness_and_its_widening() {
 }
 
 #[test]
+fn a_curve_is_blank_where_its_job_did_not_get() {
+    let cut_off = |job| {
+        let mut outcome = outcome_along_a_factor(job);
+        for segment in &mut outcome.curve.as_mut().unwrap().segments[..8] {
+            (segment.witnessed, segment.proved, segment.same_class) = (0.0, f64::INFINITY, None);
+        }
+        outcome
+    };
+    let mut bench = Bench::with_region("brightness = [0.8, 1.2]", cut_off);
+    bench.press("\n");
+    let screen = bench.draw(80, 24, false);
+    let is_dotted = |column| (0..24).any(|row| ("⠁"..="⣿").contains(&screen.buffer()[(column, row)].symbol()));
+    assert!(!(0..58).any(is_dotted) && (62..76).all(is_dotted), "{screen}");
+}
+
+#[test]
 fn the_list_sorts_and_filters() {
     let mut bench = Bench::new();
     let mut rows = |keys| {

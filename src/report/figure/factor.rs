@@ -9,7 +9,7 @@ use super::canvas::{
     AMBER, Axis, BLUE, GREEN, GRID, INK, MUTED, Mark, NAMES, ROSE, SKY, card, chart, dashes, font, from_zero, middle,
     rows, shown, span,
 };
-use crate::{analysis::Segment, numeric::Interval, text};
+use crate::{analysis::Segment, numeric::Interval, present, text};
 
 pub struct FactorAxis<'a> {
     pub name: &'a str,
@@ -54,7 +54,7 @@ pub fn curve(title: &str, axis: &FactorAxis, curve: &Curve) -> Result<String> {
         let block = |low, high, top, colour: RGBAColor| {
             plot.draw(&Rectangle::new([(shown(low, &x), top), (shown(high, &x), 0.0)], colour.filled()))
         };
-        let steps = |height: &dyn Fn(&Segment) -> f64| -> Vec<_> {
+        let steps = |segments: &[Segment], height: &dyn Fn(&Segment) -> f64| -> Vec<_> {
             let ends = |segment: &Segment| {
                 [segment.factors.low, segment.factors.high].map(|end| (shown(end, &x), shown(height(segment), &y)))
             };
@@ -65,17 +65,16 @@ pub fn curve(title: &str, axis: &FactorAxis, curve: &Curve) -> Result<String> {
             // However narrow a change is, it must be seen.
             block(low, high.max(low + 0.003 * (x.end - x.start)), y.end, ROSE.mix(0.45))?;
         }
-        let (proved, witnessed) = (steps(&|segment| segment.proved), steps(&|segment| segment.witnessed));
+        let (proved, witnessed) =
+            (steps(segments, &|segment| segment.proved), steps(segments, &|segment| segment.witnessed));
         let between = |upper: &[_], lower: &[_]| upper.iter().chain(lower.iter().rev()).copied().collect::<Vec<_>>();
-        plot.draw(&Polygon::new(between(&steps(&|segment| segment.proved + allowance), &proved), AMBER))?;
+        plot.draw(&Polygon::new(
+            between(&steps(segments, &|segment| segment.proved + allowance), &proved),
+            AMBER.mix(0.5),
+        ))?;
         plot.draw(&Polygon::new(between(&proved, &witnessed), SKY.mix(0.6)))?;
-        let is_seen = |segment: &Segment| segment.witnessed > 0.0 || segment.proved.is_finite();
-        let mut points = witnessed.chunks(2);
-        for run in segments.chunk_by(|a, b| is_seen(a) == is_seen(b)) {
-            let line: Vec<_> = points.by_ref().take(run.len()).flatten().copied().collect();
-            if is_seen(&run[0]) {
-                plot.draw(&PathElement::new(line, BLUE.stroke_width(1)))?;
-            }
+        for run in present::seen_runs(segments) {
+            plot.draw(&PathElement::new(steps(run, &|segment| segment.witnessed), BLUE.stroke_width(1)))?;
         }
         if let Some(range) = holds {
             block(range.low, range.high, 0.025 * y.end, GREEN.into())?;

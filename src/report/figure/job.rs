@@ -66,8 +66,10 @@ pub fn whiskers(title: &str, classes: &[ClassRange], allowance: f64, threshold: 
         }
         for (row, class) in classes.iter().enumerate() {
             let allowed = class.difference.widen(allowance);
-            let ends = [allowed.low, allowed.high].map(|end| (shown(end, &differences.x_range()), middle(row)));
-            differences.plotting_area().draw(&PathElement::new(ends, AMBER.stroke_width(10)))?;
+            for beyond in [[allowed.low, class.difference.low], [class.difference.high, allowed.high]] {
+                let ends = beyond.map(|end| (shown(end, &differences.x_range()), middle(row)));
+                differences.plotting_area().draw(&PathElement::new(ends, AMBER.stroke_width(10)))?;
+            }
             let is_beyond = threshold.is_some_and(|limit| allowed.magnitude() > limit);
             let colour = if is_beyond { VERMILION } else { BLUE };
             whisker(&outputs, row, class.original, class.variant, colour)?;

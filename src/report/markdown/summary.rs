@@ -66,8 +66,8 @@ impl Report<'_> {
         page += "Discrepancies are the largest difference of any output. The worst on an unchanged image is under \
                  *image alone*, a real input of a region attains *worst*, and none exceeds *proved*. A pass needs that \
                  bound plus the *allowance*, which is measured, for the runtime's own rounding. *Class changes* counts \
-                 the jobs with an input that the two models classify differently; *found* means that there may be more, \
-                 which `same_class` would settle.\n\n";
+                 the jobs with an input that the two models classify differently, under a `margin` only where the \
+                 original leads by that much; *found* means that there may be more.\n\n";
         page + &self.shares() + &self.thresholds()
     }
 

@@ -11,7 +11,7 @@ use super::theme;
 use crate::{
     analysis::{FactorCurve, Outcome, Segment},
     numeric::Interval,
-    present::Case,
+    present::{Case, seen_runs},
     text,
 };
 
@@ -21,12 +21,14 @@ pub fn draw(frame: &mut Frame, area: Rect, case: &Case, outcome: &Outcome, curve
     // A bound or a threshold far above the rest would flatten the curve.
     let bounds = curve.segments.iter().map(|segment| segment.proved + outcome.allowance).chain(limit);
     let top = 1.05 * bounds.filter(|&bound| bound < 5.0 * worst).fold(worst.max(1e-12), f64::max);
-    let level = |range: Interval, height: f64| [(range.low, height.min(top)), (range.high, height.min(top))];
-    let steps = |height: &dyn Fn(&Segment) -> f64| -> Vec<_> {
-        curve.segments.iter().flat_map(|segment| level(segment.factors, height(segment))).collect()
+    let level = |range: Interval, height: f64| [(range.low, height), (range.high, height)];
+    let steps = |run: &[Segment], height: &dyn Fn(&Segment) -> f64| -> Vec<_> {
+        run.iter().flat_map(|segment| level(segment.factors, height(segment))).collect()
     };
-    let (witnessed, proved) =
-        (steps(&|segment| segment.witnessed), steps(&|segment| segment.proved + outcome.allowance));
+    let witnessed: Vec<_> = seen_runs(&curve.segments).map(|run| steps(run, &|segment| segment.witnessed)).collect();
+    // A bound that is off the scale would pass for one at its top.
+    let bound = |segment: &Segment| segment.proved + outcome.allowance;
+    let proved: Vec<_> = curve.segments.split(|segment| bound(segment) > top).map(|run| steps(run, &bound)).collect();
     let threshold = limit.filter(|&limit| limit <= top).map(|limit| level(range, limit));
     let holds = case.holds().map(|range| level(range, 0.0));
     let changes = curve.segments.iter().filter(|segment| segment.same_class == Some(false));
@@ -35,7 +37,8 @@ pub fn draw(frame: &mut Frame, area: Rect, case: &Case, outcome: &Outcome, curve
     let line =
         |data, marker, colour| Dataset::default().data(data).graph_type(GraphType::Line).marker(marker).fg(colour);
     let mut lines = Vec::from_iter(threshold.iter().map(|ends| line(ends, Marker::Custom('╌'), Color::Yellow)));
-    lines.extend([line(&proved, Marker::Braille, theme::PROVED), line(&witnessed, Marker::Braille, theme::WITNESSED)]);
+    lines.extend(proved.iter().map(|run| line(run, Marker::Braille, theme::PROVED)));
+    lines.extend(witnessed.iter().map(|run| line(run, Marker::Braille, theme::WITNESSED)));
     lines.extend(holds.iter().map(|ends| line(ends, Marker::Custom('━'), Color::Green)));
     lines.extend(changes.iter().map(|ends| line(ends, Marker::Custom('×'), Color::Red)));
     let mut legend = vec![" proved ".fg(theme::PROVED), "witnessed ".fg(theme::WITNESSED)];

@@ -44,11 +44,12 @@ impl Scene<'_> {
         let Some(detail) = self.board.detail.as_ref().filter(|detail| detail.job == job) else { return };
         let (mut facts, is_witness) = (detail.facts.clone(), self.view.side == Side::Witness);
         if has_picture {
-            let (title, picture, caption) = match detail.witness.as_ref().filter(|_| is_witness) {
-                Some((picture, change)) => ("Witness".into(), Some(picture), format!("{change}, in {}", case.region())),
-                None => (format!("Image {}", case.image_name()), detail.image.as_ref(), case.region()),
+            let (title, picture) = match detail.witness.as_ref().filter(|_| is_witness) {
+                Some(picture) => ("Witness".into(), Some(picture)),
+                None => (format!("Image {}", case.image_name()), detail.image.as_ref()),
             };
-            picture::draw(frame, left, Panel { title, picture, mark: detail.mark, caption }, self.has_colour);
+            let panel = Panel { title, picture, mark: detail.mark, caption: case.region() };
+            picture::draw(frame, left, panel, self.has_colour);
         } else {
             facts.push(("Region", case.region()));
         }
