@@ -20,6 +20,7 @@ use crate::{
 const FORMAT_1: &str = "tests/fixtures/database/format-1.sqlite";
 /// What version 0.1.0 wrote for [`Audit::small`], whose four jobs it passed.
 const FORMAT_1_RUN: &str = "tests/fixtures/database/format-1-run.sqlite";
+const FORMAT_2: &str = "tests/fixtures/database/format-2.sqlite";
 
 const EFFORT: Effort = Effort {
     seconds: 60.0,
@@ -150,7 +151,15 @@ async fn assert_holds(path: &Path, (listing, entries): Sample) {
 fn every_value_comes_back_exactly() {
     let scratch = Scratch::new();
     save_sample(&scratch.path("audit.sqlite"), sample());
+    // This copy becomes the fixture of a new format.
+    fs::copy(scratch.path("audit.sqlite"), Path::new(env!("CARGO_TARGET_TMPDIR")).join("sample.sqlite")).unwrap();
     block_on(assert_holds(&scratch.path("audit.sqlite"), sample()));
+}
+
+#[test]
+fn a_database_of_the_second_format_opens_whole() {
+    let scratch = Scratch::new();
+    block_on(assert_holds(&scratch.write("audit.sqlite", fs::read(project(FORMAT_2)).unwrap()), sample()));
 }
 
 #[test]

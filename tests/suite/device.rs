@@ -9,13 +9,12 @@ use auditor::{
 
 use crate::{
     audit::Audit,
-    support::{Finished, assert_contains},
+    support::{Finished, SMALL_CAMPAIGN, assert_contains},
 };
 
-/// One whole pixel, in the demo's models.
-fn plan() -> Result<Plan> {
-    let audit = Audit::small();
-    audit.edit("channels = [0]", "at = [9, 9]");
+/// One whole pixel, in the demo's models. The plan reads its pictures from the audit's folder.
+fn plan(audit: &Audit) -> Result<Plan> {
+    audit.scratch.write("campaign.toml", SMALL_CAMPAIGN.replace("channels = [0]", "at = [9, 9]"));
     Plan::load(Campaign::read(&audit.scratch.path("campaign.toml"))?)
 }
 
@@ -27,7 +26,8 @@ fn audit_pruned(plan: &Plan, method: Method) -> Result<Outcome> {
 
 #[test]
 fn whole_jobs_on_a_device_prove_what_the_cpu_proves_and_repeat_exactly() -> Result<()> {
-    let (plain, placed, device) = (plan()?, plan()?, Device::stand_in());
+    let audit = Audit::small();
+    let (plain, placed, device) = (plan(&audit)?, plan(&audit)?, Device::stand_in());
     placed.place_on(&device);
     for (method, slack) in [(Method::Affine, 1e-9), (Method::Separated, 1e-9), (Method::Auto, 1e-3)] {
         let before = device.completed();
@@ -46,7 +46,8 @@ fn whole_jobs_on_a_device_prove_what_the_cpu_proves_and_repeat_exactly() -> Resu
 
 #[test]
 fn accuracy_is_measured_on_the_device_for_float_models_only() -> Result<()> {
-    let (plan, device) = (plan()?, Device::stand_in());
+    let audit = Audit::small();
+    let (plan, device) = (plan(&audit)?, Device::stand_in());
     let (sample, normalisation) = (Sample::new(&plan.dataset, 6), plan.campaign.input.clone().unwrap());
     let classes =
         || [&plan.original, &plan.variants[0].model].map(|model| sample.predict(&model.graph, &normalisation).unwrap());
