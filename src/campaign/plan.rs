@@ -205,6 +205,11 @@ impl Campaign {
                 &format!("{table}.outputs"),
                 "the original ends in a quantized softmax, so all variants must compare the same `outputs`",
             )?;
+            self.document.ensure(
+                entry.require.margin == 0.0 || !original.graph.gives_probabilities(),
+                "require.margin",
+                "a `margin` is in logits, but the original ends in a quantized softmax: leave out `outputs`",
+            )?;
             for graph in [&original.graph, &model.graph] {
                 self.document.at("search.method", self.search.method.check(graph, entry.require.outputs))?;
             }
