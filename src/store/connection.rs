@@ -29,18 +29,21 @@ pub(super) fn options(path: &Path) -> Result<SqliteConnectOptions> {
     Ok(options.busy_timeout(Duration::from_secs(20)).row_buffer_size(ROWS_AHEAD).disable_statement_logging())
 }
 
-/// Says what to do if the error is that of a file whose own structure is broken.
-pub(super) fn unreadable(path: &Path, error: Error) -> Error {
+/// What to do, if the error is that of a file whose own structure is broken.
+pub(super) fn broken_structure(path: &Path, error: &Error) -> Option<Error> {
     const SQLITE_CORRUPT: u32 = 11;
-    let code = |error: &sqlx::Error| error.as_database_error()?.code()?.parse::<u32>().ok();
+    let cause = error.chain().find_map(|cause| cause.downcast_ref::<sqlx::Error>()?.as_database_error())?;
     // The low byte of an extended code is its kind.
-    match error.downcast_ref().and_then(code).map(|code| code & 0xff) {
-        Some(SQLITE_CORRUPT) => anyhow!(
+    (cause.code()?.parse::<u32>().ok()? & 0xff == SQLITE_CORRUPT).then(|| {
+        anyhow!(
             "{} is damaged beyond single results: restore it from a copy, or move it away and run again",
             path.display()
-        ),
-        _ => error.context(format!("cannot read {}", path.display())),
-    }
+        )
+    })
+}
+
+pub(super) fn unusable(path: &Path, error: Error) -> Error {
+    broken_structure(path, &error).unwrap_or_else(|| error.context(format!("cannot use {}", path.display())))
 }
 
 /// How a database's format compares with this version's.

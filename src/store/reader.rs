@@ -58,7 +58,7 @@ impl Reader {
     /// now. With none, it shows the campaign as it was last run.
     pub async fn open(output: &Path, listing: Option<Arc<Listing>>) -> Result<Self> {
         let path = locate(output)?;
-        Self::connect(path.clone(), listing).await.map_err(|error| connection::unreadable(&path, error))
+        Self::connect(path.clone(), listing).await.map_err(|error| connection::unusable(&path, error))
     }
 
     /// Opens a loaded campaign's output folder.
@@ -95,7 +95,7 @@ impl Reader {
             jobs.iter().for_each(|&job| self.places[job] = Place { revision, bytes: row.size() });
         };
         let snapshot = Snapshot::read(&mut self.connection, &self.listing, note).await;
-        snapshot.map_err(|error| connection::unreadable(&self.path, error))
+        snapshot.map_err(|error| connection::unusable(&self.path, error))
     }
 
     /// The jobs whose records have changed since the last snapshot or call.

@@ -49,7 +49,7 @@ impl Writer {
         let folder = path.parent().unwrap_or(path);
         fs::create_dir_all(folder).with_context(|| format!("cannot create the output folder {}", folder.display()))?;
         let lock = files::claim(path)?;
-        let connection = connect(path, sharing).await.with_context(|| format!("cannot use {}", path.display()))?;
+        let connection = connect(path, sharing).await.map_err(|error| connection::unusable(path, error))?;
         Ok(Self { connection, path: path.to_owned(), identity: files::identity(path), _lock: lock })
     }
 
@@ -60,7 +60,7 @@ impl Writer {
             results::discard(&mut self.connection, &snapshot.damaged).await?;
             Ok(snapshot)
         };
-        read.await.map_err(|error| connection::unreadable(&self.path, error))
+        read.await.map_err(|error| connection::unusable(&self.path, error))
     }
 
     /// Makes `listing` the campaign that the SQL views show. No result is deleted.
@@ -131,11 +131,13 @@ impl Writer {
     pub(super) fn confirm<T>(&self, written: Result<T>) -> Result<T> {
         self.check_in_place()?;
         written.map_err(|error| {
-            let (path, cause) = (self.path.display(), error.root_cause());
-            anyhow!(
-                "cannot write to {path}: {cause}\nThe results stored so far are intact. If the disk or a quota \
-                 is full, make room and run again."
-            )
+            connection::broken_structure(&self.path, &error).unwrap_or_else(|| {
+                let (path, cause) = (self.path.display(), error.root_cause());
+                anyhow!(
+                    "cannot write to {path}: {cause}\nThe results stored so far are intact. If the disk or a quota \
+                     is full, make room and run again."
+                )
+            })
         })
     }
 }

@@ -331,6 +331,18 @@ fn a_damaged_result_is_named_kept_out_of_a_merge_and_audited_anew() {
 }
 
 #[test]
+fn a_broken_file_gets_the_same_advice_from_run_and_report() {
+    let (audit, mut bytes) = (Audit::small(), fs::read(project(FORMAT_2)).unwrap());
+    let schema = bytes.windows(20).position(|words| words == b"CREATE TABLE results").unwrap();
+    bytes[schema + 8] ^= 1;
+    audit.scratch.write("out/audit.sqlite", bytes);
+    for command in ["run", "report"] {
+        let refusal = audit.scratch.run([command, "campaign.toml", "--output", "out"]).expect_status(2);
+        assert_contains(&refusal.stderr, "move it away and run again");
+    }
+}
+
+#[test]
 fn a_damaged_checkpoint_is_not_resumed() {
     let scratch = Scratch::new();
     let path = scratch.path("audit.sqlite");
