@@ -146,6 +146,11 @@ impl Dataset {
         store.digest(index, &self.framing, self.shape)
     }
 
+    /// Whether the images are of ImageNet's order of size, at which a forward pass takes a good part of a second.
+    pub fn holds_photos(&self) -> bool {
+        self.shape.pixels() >= 128 * 128
+    }
+
     /// Loads models for these images. Grey images become colour ones if only those fit.
     pub fn fit<T>(self, load: impl Fn(Shape) -> Result<T>) -> Result<(Self, T)> {
         let error = match load(self.shape) {

@@ -12,9 +12,6 @@ use crate::{
     numeric::Interval,
 };
 
-/// A picture with fewer pixels is a thumbnail.
-pub(super) const PIXELS_OF_A_PHOTO: usize = 128 * 128;
-
 /// What the user has said.
 pub struct Given {
     pub original: ModelSpec,
@@ -93,7 +90,7 @@ fn load_images(Given { original, source, .. }: &Given) -> Result<Dataset> {
     let wanted = match &as_they_are {
         _ if !source.framing.is_none() => None,
         Ok(dataset) if !dataset.has_files() => None,
-        Ok(dataset) if has_mixed_sizes(dataset) => stated.or(Some(usual_input(dataset.shape()))),
+        Ok(dataset) if has_mixed_sizes(dataset) => stated.or(Some(usual_input(dataset))),
         Ok(dataset) => {
             stated.filter(|stated| [stated.height, stated.width] != [dataset.shape().height, dataset.shape().width])
         }
@@ -110,9 +107,9 @@ fn has_mixed_sizes(pictures: &Dataset) -> bool {
 }
 
 /// For a model that states no size: ImageNet's beside a photo, and CIFAR-10's beside a thumbnail.
-fn usual_input(picture: Shape) -> Shape {
-    let side = if picture.pixels() < PIXELS_OF_A_PHOTO { 32 } else { 224 };
-    Shape::new(picture.channels, side, side)
+fn usual_input(pictures: &Dataset) -> Shape {
+    let side = if pictures.holds_photos() { 224 } else { 32 };
+    Shape::new(pictures.shape().channels, side, side)
 }
 
 /// The first normalisation under which every value of a sample of float images is some 8-bit pixel.

@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// Once this many images are measured, no more are started after this long.
-const FEWEST_IMAGES: usize = 8;
+const FEWEST_IMAGES: usize = 4;
 const PATIENCE: Duration = Duration::from_secs(3);
 /// Heuristic: a proof covers every input between those sampled, and more images, so it finds more.
 const HEADROOM: f64 = 1.5;

@@ -11,8 +11,10 @@ use crate::{
 };
 
 /// How many images the entrants have seen after each round.
-const ROUNDS: [usize; 6] = [12, 25, 50, 100, 200, 400];
-/// The winner sees at least this many, so that its accuracy is worth quoting. Where there are
+const ROUNDS: &[usize] = &[12, 25, 50, 100, 200, 400];
+/// A photo costs a hundred times as much, and its many classes tell the entrants apart sooner.
+const ROUNDS_ON_PHOTOS: &[usize] = &[6, 12, 25];
+/// The winner goes on to this many, so that its accuracy is worth quoting. Where the race ends on
 /// fewer, a small lead is luck, and the earliest entrant that is not beaten wins.
 const FEWEST_IMAGES: usize = 100;
 /// An entrant drops out when its loss is this many standard errors above the leader's.
@@ -32,11 +34,12 @@ pub(super) fn race<'a>(
     dataset: &Dataset,
     entrants: impl Iterator<Item = (&'a Graph, &'a Normalisation)>,
 ) -> Result<Vec<Score>> {
-    let sample = Sample::new(dataset, ROUNDS[ROUNDS.len() - 1]);
+    let rounds = if dataset.holds_photos() { ROUNDS_ON_PHOTOS } else { ROUNDS };
+    let sample = Sample::new(dataset, rounds[rounds.len() - 1]);
     let labels = sample.labels().expect("the images have labels");
     let mut running: Vec<_> = entrants.enumerate().map(|(entrant, reading)| (entrant, reading, Vec::new())).collect();
     let (mut scores, mut seen) = (vec![None; running.len()], 0);
-    for end in ROUNDS.map(|end| end.min(labels.len())) {
+    for end in rounds.iter().map(|&end| end.min(labels.len())) {
         if end == seen || (running.len() == 1 && seen >= FEWEST_IMAGES) {
             break;
         }

@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, Result};
 
 use super::{
-    findings::{Findings, Given, PIXELS_OF_A_PHOTO},
+    findings::{Findings, Given},
     guess::{Guess, export_advice},
     measure::{Measured, measure},
 };
@@ -231,7 +231,7 @@ impl Draft {
 }
 
 fn sample_size(dataset: &Dataset) -> usize {
-    if dataset.shape().pixels() < PIXELS_OF_A_PHOTO { FIRST_IMAGES } else { FIRST_PHOTOS }
+    if dataset.holds_photos() { FIRST_PHOTOS } else { FIRST_IMAGES }
 }
 
 /// Changes of light where the images are pictures, and otherwise one free value.

@@ -3,7 +3,7 @@
 mod estimate;
 mod layers;
 
-use std::{io::Write, iter};
+use std::{io::Write, iter, num::NonZeroUsize};
 
 use anyhow::Result;
 
@@ -20,9 +20,9 @@ use crate::{
 pub struct Args {
     #[command(flatten)]
     campaign: CampaignArgs,
-    /// How many images the accuracy and agreement are measured on
-    #[arg(long, default_value = "200", value_name = "N")]
-    sample: std::num::NonZeroUsize,
+    /// How many images the accuracy and agreement are measured on [default: 200, or 25 of photos]
+    #[arg(long, value_name = "N")]
+    sample: Option<NonZeroUsize>,
     /// About how many seconds go to the trial jobs that estimate the campaign's time. 0 runs none
     #[arg(long, default_value = "4", value_name = "SECONDS", value_parser = options::amount)]
     trial: f64,
@@ -42,7 +42,8 @@ impl Args {
         print_layers(out, &models)?;
         let matches = plan.match_runtimes()?;
         runner::check_memory(&plan)?;
-        print_models(out, &plan, &models, self.sample.get())?;
+        let usual_sample = if plan.dataset.holds_photos() { 25 } else { 200 };
+        print_models(out, &plan, &models, self.sample.map_or(usual_sample, NonZeroUsize::get))?;
         print_readings(out, &models, &matches)?;
         print_jobs(out, &plan)?;
         if self.trial > 0.0 {
