@@ -1,4 +1,4 @@
-"""PyTorch's ways to save, quantize and export a model. The PT2E routes need torchao and ExecuTorch too."""
+"""PyTorch's ways to save, quantize and export a model. Some routes need torchao, ExecuTorch or ONNX Runtime too."""
 
 import copy
 import warnings
@@ -191,6 +191,23 @@ def weight_only(network: Network, trial: Trial) -> tuple[Table, Function]:
     return {"file": "variant.pt2"}, model
 
 
+def to_onnx(form: str, network: Network, trial: Trial) -> tuple[Table, Function]:
+    """Through either of PyTorch's exporters, with a fixed or an open batch size."""
+    from . import onnx_routes
+
+    file, uses_dynamo, has_open_batch = trial.folder / "variant.onnx", network.chance(0.6), network.chance(0.5)
+    options: dict[str, object] = {}
+    if has_open_batch:
+        options = {"dynamic_shapes": ({0: "batch"},)} if uses_dynamo else {"dynamic_axes": {"x": {0: "batch"}}}
+    example = network.inputs(2 if has_open_batch else 1)
+    torch.onnx.export(network.model, (example,), file, input_names=["x"], dynamo=uses_dynamo, verbose=False, **options)
+    table: Table = {"file": file.name}
+    if form == "static":
+        onnx_routes.quantization.quantize_static(file, file, onnx_routes.Calibration(network.inputs(16).numpy()))
+        table["engine"] = f"onnxruntime-{trial.isa}"
+    return table, lambda x: torch.from_numpy(onnx_routes.run(file, x.numpy()))
+
+
 TOOLS: dict[str, Tool] = {
     "pickled": pickled,
     "pickled-altered": altered,
@@ -209,5 +226,6 @@ TOOLS: dict[str, Tool] = {
     "export": exported,
     **{f"pt2e-{target}": partial(pt2e, target) for target in ("x86", "xnnpack", "executorch")},
     "torchao": weight_only,
+    **{f"to-onnx-{form}": partial(to_onnx, form) for form in ("float", "static")},
 }
 ROUTES: dict[str, Route] = {name: route(tool) for name, tool in TOOLS.items()}
