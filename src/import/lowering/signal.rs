@@ -3,6 +3,8 @@
 //! Reshaping, transposing, slicing and repeating only change the view. A node that moves values is
 //! added only when an operator needs them in an order that their node does not have.
 
+use std::collections::HashMap;
+
 use anyhow::{Context, Result, bail, ensure};
 use ndarray::{ArcArray, Array1, ArrayViewD, Axis, IxDyn};
 
@@ -175,9 +177,20 @@ impl Signal {
     pub fn has_view_of(&self, other: &Self) -> bool {
         let has_same_layout = self.dims() == other.dims() && self.view.strides() == other.view.strides();
         match (self.view.as_slice_memory_order(), other.view.as_slice_memory_order()) {
-            (Some(own), Some(others)) if has_same_layout => own == others,
+            (Some(own), Some(others)) if has_same_layout => std::ptr::eq(own, others) || own == others,
             _ => self.view == other.view,
         }
+    }
+}
+
+/// Lets the signals that a reader keeps share their equal views, which most of a deep network's are.
+#[derive(Default)]
+pub struct SharedViews(HashMap<Vec<usize>, Signal>);
+
+impl SharedViews {
+    pub fn share(&mut self, signal: Signal) -> Signal {
+        let first = self.0.entry(signal.dims().to_vec()).or_insert_with(|| signal.clone());
+        if first.has_view_of(&signal) { first.with(signal.node, signal.codes) } else { signal }
     }
 }
 

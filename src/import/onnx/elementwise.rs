@@ -4,6 +4,7 @@ use std::f64::consts::{FRAC_1_SQRT_2, SQRT_2};
 
 use anyhow::{Context, Result, bail, ensure};
 use ndarray::Zip;
+use rten_onnx::onnx::DataType;
 
 use super::{
     lowering::Lowering,
@@ -25,7 +26,7 @@ use crate::{
 impl<'a> Lowering<'a> {
     pub fn arithmetic(&mut self, node: &Node<'a>) -> Result<Value<'a>> {
         let operator = node.operator();
-        let arity = if matches!(operator, "Neg" | "Sqrt" | "Floor") { 1 } else { 2 };
+        let arity = if matches!(operator, "Neg" | "Sqrt" | "Floor" | "Ceil") { 1 } else { 2 };
         ensure!(node.proto.input.len() == arity, "it needs {arity} inputs");
         let (a, b) = (self.value(node, 0)?, self.value(node, arity - 1)?);
         if matches!(a, Value::Signal(_)) || matches!(b, Value::Signal(_)) {
@@ -39,8 +40,27 @@ impl<'a> Lowering<'a> {
             "Neg" => -a,
             "Sqrt" => a.sqrt(),
             "Floor" => a.floor(),
+            "Ceil" => a.ceil(),
+            "Mod" => a - b * (a / b).floor(),
             _ => a + b,
         })
+    }
+
+    /// `Equal` and `Where`, with which exporters fill in the open sizes of a shape.
+    pub fn choice(&self, node: &Node<'a>) -> Result<Value<'a>> {
+        let is_constant = !node.inputs().any(|name| matches!(self.named(name), Some(Value::Signal(_))));
+        ensure!(is_constant, "the operator {} is supported only on constants", node.operator());
+        let (first, second) = (self.constant(node, 0)?, self.constant(node, 1)?);
+        let third = if node.is("Where") { self.constant(node, 2)? } else { second.clone() };
+        let shape =
+            broadcast_dims(&broadcast_dims(first.values.shape(), second.values.shape())?, third.values.shape())?;
+        let first = first.values.broadcast(self.allowed(shape)?).context("its shapes do not broadcast")?;
+        let operands = Zip::from(first).and_broadcast(&second.values).and_broadcast(&third.values);
+        let (kind, values) = match node.is("Where") {
+            true => (second.kind, operands.map_collect(|&holds, &yes, &no| if holds != 0.0 { yes } else { no })),
+            false => (DataType::BOOL, operands.map_collect(|a, b, _| f64::from(a == b))),
+        };
+        Ok(Value::Constant(Constant { kind, values: values.into_shared() }))
     }
 
     fn fold(&self, a: &Value, b: &Value, combine: impl Fn(f64, f64) -> f64) -> Result<Value<'a>> {

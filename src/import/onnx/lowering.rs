@@ -15,7 +15,10 @@ use crate::{
     graph::{Quantizer, Rounding},
     import::{
         engine::Engine,
-        lowering::{network::Network, signal::Signal},
+        lowering::{
+            network::Network,
+            signal::{SharedViews, Signal},
+        },
         tensor,
     },
 };
@@ -29,6 +32,7 @@ pub struct Lowering<'a> {
     pub batch: usize,
     tensors: &'a Tensors<'a>,
     values: HashMap<&'a str, Value<'a>>,
+    views: SharedViews,
     file_bytes: usize,
     /// The values in all constants and views that have been computed.
     computed: usize,
@@ -47,7 +51,8 @@ impl<'a> Lowering<'a> {
     ) -> Self {
         let stored = outline.graph.initializer.iter();
         let values = stored.filter_map(|tensor| Some((tensor.name.as_deref()?, Value::Stored(tensor)))).collect();
-        Self { outline, network, engine, batch, tensors, values, file_bytes, computed: 0, read: Cell::new(0) }
+        let views = SharedViews::default();
+        Self { outline, network, engine, batch, tensors, values, views, file_bytes, computed: 0, read: Cell::new(0) }
     }
 
     /// Whether the graph runs as ONNX Runtime's optimiser leaves it, and not as it is written.
@@ -63,6 +68,7 @@ impl<'a> Lowering<'a> {
         };
         self.reserve(size)?;
         self.computed += size;
+        let value = if let Value::Signal(signal) = value { Value::Signal(self.views.share(signal)) } else { value };
         ensure!(self.values.insert(name, value).is_none(), "its output `{name}` exists already");
         Ok(())
     }

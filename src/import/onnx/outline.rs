@@ -122,7 +122,8 @@ impl<'a> Outline<'a> {
         }
         match node.operator() {
             "Cast" => stated_kind("to"),
-            "CastLike" | "DequantizeLinear" => self.input_kind(node, 1),
+            "CastLike" | "DequantizeLinear" | "Where" => self.input_kind(node, 1),
+            "Equal" => Some(DataType::BOOL),
             "Shape" => Some(DataType::INT64),
             "Constant" if stated("value_int").or(stated("value_ints")).is_some() => Some(DataType::INT64),
             "Constant" | "ConstantOfShape" => {

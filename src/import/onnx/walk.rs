@@ -172,7 +172,10 @@ impl<'a> Lowering<'a> {
             ("", "Reshape" | "Flatten" | "Squeeze" | "Unsqueeze" | "Transpose" | "Slice" | "Gather" | "Expand") => {
                 return self.rearrange(node);
             }
-            ("", "Add" | "Sum" | "Sub" | "Mul" | "Div" | "Neg" | "Sqrt" | "Floor") => return self.arithmetic(node),
+            ("", "Add" | "Sum" | "Sub" | "Mul" | "Div" | "Neg" | "Sqrt" | "Floor" | "Ceil" | "Mod") => {
+                return self.arithmetic(node);
+            }
+            ("", "Equal" | "Where") => return self.choice(node),
             ("", "Relu" | "Clip" | "Min" | "Max") => return self.clip(node),
             ("" | "com.microsoft", "QuantizeLinear") => return self.quantize_linear(node),
             ("" | "com.microsoft", "DequantizeLinear") => return self.dequantize_linear(node),

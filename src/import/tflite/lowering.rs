@@ -14,7 +14,7 @@ use crate::{
         engine::Engine,
         lowering::{
             network::Network,
-            signal::{Array, Signal},
+            signal::{Array, SharedViews, Signal},
         },
     },
 };
@@ -31,6 +31,7 @@ pub struct Lowering<'a> {
     /// The values of the integer tensors that the file computes from shapes.
     pub sizes: HashMap<usize, Vec<i64>>,
     signals: Vec<Option<Signal>>,
+    views: SharedViews,
     /// How many more values may be read or viewed, so that a small file cannot fill the memory.
     room: Cell<usize>,
 }
@@ -50,7 +51,17 @@ impl<'a> Lowering<'a> {
             Engine::LitertXnnpack24 | Engine::LitertXnnpack25 => Engine::LitertXnnpack,
             other => other,
         };
-        Ok(Self { file, network, chosen, engine, producers, sizes: HashMap::new(), signals, room })
+        Ok(Self {
+            file,
+            network,
+            chosen,
+            engine,
+            producers,
+            sizes: HashMap::new(),
+            signals,
+            views: SharedViews::default(),
+            room,
+        })
     }
 
     fn spend(&self, values: usize) -> Result<()> {
@@ -69,7 +80,7 @@ impl<'a> Lowering<'a> {
             (None, None) => None,
             _ => bail!("it cannot make {tensor}, which is {}, from its inputs", tensor.kind),
         };
-        self.signals[index] = Some(Signal { codes, ..signal });
+        self.signals[index] = Some(self.views.share(Signal { codes, ..signal }));
         Ok(())
     }
 

@@ -153,3 +153,19 @@ pub fn average(
     );
     Ok((average, if memory == Memory::Planar { PoolRule::ShiftThenRound } else { PoolRule::RoundThenShift }))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The codes are those of PyTorch 2.16. The last two are ties.
+    #[test]
+    fn qnnpack_alone_adds_the_zero_point_before_it_rounds_a_hardswish() {
+        let byte = |scale, zero| Quantizer { scale, zero, low: 0, high: 255, rounding: Rounding::Reciprocal };
+        let codes = |engine| {
+            let table = activation(engine, byte(0.125, 0), Activation::HardSwish, byte(0.25, 1));
+            [4.0, 25.0, 27.0].map(|code| table.get(code, 0.0))
+        };
+        assert_eq!([Engine::FbgemmAvx2, Engine::Qnnpack].map(codes), [[2.0, 13.0, 15.0], [2.0, 14.0, 14.0]]);
+    }
+}

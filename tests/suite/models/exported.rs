@@ -4,7 +4,7 @@ use std::{fs, panic};
 
 use auditor::{
     graph::Shape,
-    import::{self, Arithmetic, Engine, ModelSpec, Needs},
+    import::{self, Arithmetic, Engine, ModelSpec, Needs, Outputs},
 };
 use rand::{RngExt, SeedableRng, seq::IndexedRandom};
 use rand_chacha::ChaCha8Rng;
@@ -26,6 +26,17 @@ fn a_program_says_what_it_needs() {
 fn xnnpack_runs_a_whole_annotated_graph_on_codes() {
     let model = import::load(&ModelSpec { engine: Some(Engine::Xnnpack), ..spec("pytorch/pt2e.pt2", None) }).unwrap();
     assert_eq!((model.arithmetic, model.float_layers()), (Arithmetic::Integer(Engine::Xnnpack), vec![]));
+}
+
+#[test]
+fn a_quantized_softmax_is_kept_only_for_probabilities() {
+    let simulated = ModelSpec { engine: Some(Engine::Simulated), ..spec("pytorch/softmax.pt2", None) };
+    let logits = import::load(&simulated).unwrap();
+    let probabilities = import::load(&ModelSpec { outputs: Outputs::Probabilities, ..simulated }).unwrap();
+    assert!(logits.softmax_stripped && probabilities.graph.gives_probabilities());
+    let powers: Vec<_> = outputs(&logits, &image(0)).into_iter().map(f64::exp).collect();
+    let rounded = powers.iter().map(|power| (256.0 * power / powers.iter().sum::<f64>()).round() / 256.0);
+    assert_eq!(outputs(&probabilities, &image(0)), rounded.collect::<Vec<_>>());
 }
 
 #[test]

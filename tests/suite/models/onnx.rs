@@ -118,6 +118,20 @@ fn slices_run_backwards_and_padding_stays_zero_until_it_is_shifted() {
 }
 
 #[test]
+fn a_shape_is_worked_out_from_constants() {
+    // [1, -1] becomes [1, 2] as an exporter would make it, and the input is expanded to that.
+    let mut chain = Chain::new(&[1, 1])
+        .then("Equal", vec![ints(&[1, -1]), ints(&[-1])], vec![])
+        .then("Where", vec![ints(&[-3]), ints(&[1, -1])], vec![])
+        .then("Mod", vec![ints(&[5])], vec![])
+        .then("Expand", vec![], vec![]);
+    chain.graph.node[0].input.remove(0);
+    chain.graph.node[3].input.insert(0, "x".into());
+    assert_eq!(chain.run(&[3.0]), [3.0, 3.0]);
+    assert_refused(&Chain::new(&[1, 1]).then("Ceil", vec![], vec![]).spec(), "Ceil is supported only on constants");
+}
+
+#[test]
 fn four_bit_weights_unpack_with_their_sign_and_block() {
     let codes = TensorProto {
         dims: vec![1, 4],
@@ -157,6 +171,7 @@ fn the_input_must_fit_the_images() {
 fn what_is_not_understood_is_refused_by_node_name() {
     for (operator, constants, attributes, cause) in [
         ("Erf", vec![], vec![], "at node `step 0` (Erf): the operator Erf is supported only in a GELU"),
+        ("Attention", vec![], vec![], "models with attention"),
         ("LayerNormalization", vec![], vec![], "the operator LayerNormalization is not supported"),
         ("Relu", vec![], vec![int("leak", 1)], "at node `step 0` (Relu): its attribute `leak` is not supported"),
         ("DynamicQuantizeLinear", vec![], vec![], "Dynamic quantization"),
