@@ -26,7 +26,7 @@ pub enum Engine {
     LitertBuiltin,
     /// LiteRT as it runs by default.
     LitertXnnpack,
-    /// The same up to release 2.4, for the files that later ones compute differently.
+    /// The same from release 2.1.6 to 2.4, for the files that later ones compute differently.
     LitertXnnpack24,
     /// The same from release 2.5.
     LitertXnnpack25,

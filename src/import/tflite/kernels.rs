@@ -128,8 +128,8 @@ pub fn requantize(engine: Engine, input: Quantizer, output: Quantizer) -> Result
         (Engine::LitertXnnpack, Some([old, new])) => {
             ensure!(
                 old == new,
-                "XNNPACK rounds it differently since LiteRT 2.5: set `engine` to litert-xnnpack-2.5 for that release \
-                 or a later one, or to litert-xnnpack-2.4 for an earlier one. A list of both audits both"
+                "XNNPACK rounds it differently since LiteRT 2.5: set `engine` to litert-xnnpack-2.5 for that release, \
+                 or to litert-xnnpack-2.4 for 2.1.6 to 2.4. A list of both audits both"
             );
             Lanes::uniform(new)
         }
