@@ -31,6 +31,10 @@ impl Report<'_> {
             (Verdict::Pass, 1) => {
                 format!("Only {name} passes, at {size} of the original's size, and {packed_size} with both compressed.")
             }
+            (Verdict::Pass, _) if packed == name => format!(
+                "Of the {passing} variants that pass, {name} is the smallest, at {size} of the original's size, and \
+                 {packed_size} with both compressed."
+            ),
             (Verdict::Pass, _) => format!(
                 "Of the {passing} variants that pass, {name} is the smallest, at {size} of the original's size. With all \
                  compressed, {packed} is, at {packed_size}."
