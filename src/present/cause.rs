@@ -45,7 +45,10 @@ fn growth(layers: &[LayerGap]) -> String {
     let rise = |pair: &&[LayerGap]| pair[1].relative - pair[0].relative;
     let steepest = layers.windows(2).max_by(|a, b| rise(a).total_cmp(&rise(b))).unwrap_or(layers);
     let [before, after] = [0, 1].map(|side| text::short(100.0 * steepest[side].relative));
-    format!("the difference grows most at layer {}, from {before}% to {after}% of the original's values", steepest[1].layer)
+    format!(
+        "the difference grows most at layer {}, from {before}% to {after}% of the original's values",
+        steepest[1].layer
+    )
 }
 
 fn clamps(limits: &Limits, discrepancy: f64) -> String {

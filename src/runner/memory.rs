@@ -35,7 +35,7 @@ pub(super) struct Budget {
     pub limit: usize,
     /// What the models, the images and the runner leave for jobs.
     free: usize,
-    /// With less than this, a job could not even evaluate its models.
+    /// With less than this, a job could not even hold its region and evaluate its models.
     least_share: usize,
 }
 
@@ -47,7 +47,8 @@ impl Budget {
         let least_share = 8 * MIB + 4 * size_of::<f64>() * (values(&plan.original.graph) + largest_variant);
         release_freed();
         let taken = (resident_bytes() + RESERVE + jobs * BYTES_A_JOB).next_multiple_of(STEP);
-        Self::new(plan.campaign.search.memory, taken, least_share)
+        let largest_region = plan.regions.iter().map(|patch| patch.job_bytes(plan.dataset.shape())).max();
+        Self::new(plan.campaign.search.memory, taken, least_share + largest_region.unwrap_or(0))
     }
 
     fn new(limit: usize, taken: usize, least_share: usize) -> Result<Self> {

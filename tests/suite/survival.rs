@@ -212,6 +212,28 @@ fn too_little_memory_is_refused_before_any_job() {
 }
 
 #[test]
+fn a_region_of_many_values_counts_towards_the_memory_that_a_job_needs() {
+    let audit = Audit::small();
+    let layers = fs::read_to_string(audit.scratch.path("layers.toml")).unwrap();
+    audit.scratch.write("shrunk.toml", layers.replace("layers = [", "layers = [{ avg_pool = 14 },"));
+    let needed = |size: &str| {
+        let campaign = format!(
+            "input = {{ mean = 0, std = 1 }}
+            images = {{ source = 'pictures', resize = 448, allow_chance = true }}
+            original = {{ file = 'float.pth', layers = 'shrunk.toml' }}
+            variant = [{{ file = 'pruned.pth' }}]
+            region = [{{ size = {size}, radius = 0.1 }}]
+            search = {{ memory = '16 MiB' }}"
+        );
+        audit.scratch.write("campaign.toml", campaign);
+        let refusal = audit.run("out", &[]).expect_status(2).stderr;
+        let limit = refusal.split('"').nth(1).and_then(|limit| limit.strip_suffix(" MiB")?.parse::<usize>().ok());
+        limit.unwrap_or_else(|| panic!("{refusal}"))
+    };
+    assert!(needed("[448, 448]") > needed("[1, 1]") + 150);
+}
+
+#[test]
 fn a_deadline_leaves_every_job_with_a_result_to_go_on_from() {
     let audit = Audit::endless(60.0);
     audit.edit("0-1", "0-2");

@@ -110,6 +110,17 @@ impl Patch {
         }
     }
 
+    /// About how many bytes a job holds for its region alone, whatever the models.
+    pub fn job_bytes(&self, shape: Shape) -> usize {
+        /// Heuristic: the axis, its copies in the search, and its value in a few points and witnesses.
+        const BYTES_AN_AXIS: usize = 384;
+        match self.extent {
+            Extent::Radius(_) | Extent::Levels(_) => BYTES_AN_AXIS * self.free_values(),
+            Extent::Stuck => BYTES_AN_AXIS * shape.len(),
+            Extent::Factors(_) | Extent::Directions(_) => size_of::<f64>() * shape.len() * self.free_values(),
+        }
+    }
+
     /// The inputs that it allows around an image. They are clipped to valid pixels where there is a normalisation.
     ///
     /// # Panics
