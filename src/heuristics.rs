@@ -13,8 +13,6 @@ pub mod inputs {
     pub const MOST_FOR_SMALL_TILES: usize = 4;
     /// With fewer, halving the box gains more than hull planes do in the same time.
     pub const FEWEST_FOR_HULL_PLANES: usize = 5;
-    /// With fewer, unrelated neurons look alike by chance, so a pair must match almost exactly.
-    pub const FEWEST_FOR_LOOSE_PAIRS: usize = 8;
     /// From here on an input split gains so little that ReLU splits get their full share.
     pub const FEWEST_FOR_ALL_RELU_SPLITS: usize = 12;
     /// With more, halving a tile does not make its skeleton much smaller.
@@ -62,12 +60,16 @@ pub mod forward {
 pub mod pairing {
     /// Past this many in one layer, matching would cost more than pairs could save.
     pub const MOST_COMPARISONS: usize = 50_000_000;
-    /// The widest angle between two arguments, as vectors of their values at some points.
-    pub const LOOSE_ANGLE: f64 = 0.15;
-    /// The same over [few inputs](super::inputs::FEWEST_FOR_LOOSE_PAIRS).
-    pub const STRICT_ANGLE: f64 = 1e-3;
-    /// A pair is kept if its error is under this share of the height of the neuron's own relaxation.
-    pub const MOST_ERROR_SHARE: f64 = 0.5;
+    /// The most by which two arguments may differ at some points, as a share of how they move. With more,
+    /// two neurons do better apart, where each can be split.
+    pub const LARGEST_MISS: f64 = 0.05;
+    /// A pair is kept while its gap is under this many times the height of the neuron's own relaxation.
+    /// Apart, both neurons would add theirs.
+    pub const MOST_GAP_HEIGHTS: f64 = 2.0;
+    /// Distances are swept only if the layer's work would allow each neuron this many steps of tightening.
+    pub const LEAST_STEPS_TO_SWEEP: f64 = 1.0;
+    /// The distances that are held at once. Each is as long as two arguments.
+    pub const AT_ONCE: usize = 256;
 }
 
 /// The most units in one tile's skeleton. With more, two halves of the tile cost less than the whole.
@@ -118,6 +120,8 @@ pub mod branching {
     pub const MOST_SPLITS_FACTOR: f64 = 4.0;
     /// How much the bound's own slope along an input counts towards halving it.
     pub const SLOPE_WEIGHT: f64 = 0.1;
+    /// A variant counts as a near copy once this share of all units is paired. At most half can be.
+    pub const NEAR_COPY_SHARE: f64 = 0.25;
     /// A box is clipped only if that leaves less than this share of an input's range.
     pub const CLIP_BELOW: f64 = 0.9;
     /// A box clipped to this share of its skeleton's volume gets a new skeleton before any split.
@@ -147,6 +151,10 @@ pub mod rounds {
     pub const BATCHES: [usize; 2] = [4, 32];
     /// A bound is pushed this near to the tolerance, which leaves room for rounding the gap.
     pub const TOLERANCE_SHARE: f64 = 0.999;
+    /// A bound that need only pass is pushed this many allowances further,
+    pub const SPARE_ALLOWANCES: f64 = 100.0;
+    /// but by no more than this share of the way to its witness.
+    pub const SPARE_ROOM: f64 = 0.02;
     /// No bound is pushed nearer to a witness than this many times its own rounding error.
     pub const ROUNDING_FLOOR: f64 = 1.25;
     /// Rounding error is named as the obstacle once it takes this share of the tolerance.
@@ -164,12 +172,30 @@ pub mod attack {
     /// What a step is multiplied by when the slope flips, and when it does not. So it can cross the
     /// box and still settle on a ridge.
     pub const STEP_FACTORS: [f64; 2] = [0.4, 1.4];
-    /// The ends and the steps of an ascent through the networks: before a skeleton that may never be finished,
-    pub const FIRST_ASCENT: (usize, usize) = (2, 3);
-    /// after a method of one pass,
-    pub const SHORT_ASCENT: (usize, usize) = (2, 4);
-    /// and once the skeleton is given up.
-    pub const LAST_ASCENT: (usize, usize) = (usize::MAX, 8);
+
+    /// An ascent through the networks. Each round takes twice the steps of the last, for half the ends.
+    #[derive(Clone, Copy)]
+    pub struct Tournament {
+        pub ends: usize,
+        pub first_steps: usize,
+        pub rounds: usize,
+        /// It ends once the job has used this share of its time.
+        pub time_share: f64,
+    }
+
+    /// Before a skeleton that may never be finished, and after a method of one pass.
+    pub const SHORT: Tournament = Tournament { ends: 2, first_steps: 4, rounds: 1, time_share: 1.0 };
+    /// Where a witness is all that a user will get. It leaves a little time for a bound.
+    pub const LONG: Tournament = Tournament { ends: 20, first_steps: 2, rounds: 7, time_share: 0.9 };
+    /// The least weight of a new gradient in their running mean: over a box, and over the cells of an integer
+    /// model, where each step goes all the way.
+    pub const LEAST_BLEND: [f64; 2] = [0.5, 0.15];
+    /// An end is left out if it could not win by rising this many times as much as any has.
+    pub const RISE_FACTOR: f64 = 2.0;
+    /// No round has fewer ends, since the second best often overtakes.
+    pub const FINALISTS: usize = 2;
+    /// If this many neurons switch on the way to one point, many times more are unstable.
+    pub const HOPELESS_KINKS: usize = 150;
     /// How many times a job bisects between two classes. The models seldom change at the very same place.
     pub const CLASS_BISECTIONS: usize = 8;
     /// A fixed number of annealing chains keeps results apart from the number of threads.
@@ -190,6 +216,8 @@ pub mod cells {
     pub const SHORTEST_RUN: u64 = 32;
     /// No machine runs more in a second, so a walk that needs to is never begun.
     pub const MOST_A_SECOND: f64 = 1e8;
+    /// Fewer cells cost less to run than to bound, and among more, annealing finds better witnesses.
+    pub const BOUNDED_IN_BOXES: std::ops::Range<u64> = 2000..10_000_000_000;
     /// The batches that are timed before the pace counts.
     pub const TIMED_BATCHES: usize = 4;
     /// A walk goes on if it needs at most this many times the time left, since it can be resumed.
@@ -207,8 +235,8 @@ pub mod exact {
     pub const MOST_KINKS: usize = 1200;
     /// How often a window may be halved.
     pub const MOST_HALVINGS: usize = 12;
-    /// The share of the tolerance that one model's smooth functions may take.
-    pub const CURVATURE_SHARE: f64 = 0.3;
+    /// The share of the tolerance that one model's smooth functions may take, in its bound and again in its witness.
+    pub const CURVATURE_SHARE: f64 = 0.2;
     /// The most steps in which probabilities are read along one piece.
     pub const MOST_STEPS: usize = 1000;
     /// With fewer rows, picking the weights of the live channels costs more than it saves.
@@ -217,6 +245,32 @@ pub mod exact {
     pub const SCENARIOS: u64 = 64;
     /// One part of a region takes the memory of about this many runs of both models.
     pub const RUNS_A_PART: usize = 6;
+}
+
+/// Deep networks, in many words of precision.
+pub mod multiword {
+    /// Compensated sums win back no more than this factor of a run's error bound.
+    pub const MOST_COMPENSATION: f64 = 1e3;
+    /// The share of the tolerance that one model's run aims to take.
+    pub const TOLERANCE_SHARE: f64 = 0.05;
+    /// A value is expected to err by this many roundings of the largest tail, over all its terms.
+    pub const ROUNDINGS_A_VALUE: f64 = 3e4;
+    /// If a run errs by more than its aim, the next aims lower by that factor and by this.
+    pub const SECOND_TRY_SHARE: f64 = 0.01;
+    /// A span with more knots is halved, since finding a new one takes a look at all the others.
+    pub const MOST_KNOTS: usize = 1500;
+    /// A series that needs more terms costs less on two halves of its span.
+    pub const HIGHEST_DEGREE: usize = 40;
+    /// A run of pixels reads about this many numbers, so that its sums stay in cache.
+    pub const RUN_NUMBERS: usize = 1 << 16;
+    /// With fewer input channels, leaving out those that are zero costs more than it saves.
+    pub const FEWEST_PICKED_CHANNELS: usize = 32;
+    /// Pixels share a product until it has this many terms: where channels are left out, and where not.
+    pub const GROUP_ROWS: [usize; 2] = [6, 48];
+    /// A line of one value gets a window, which is a unit of resuming, for this many of the original's kinks.
+    pub const KINKS_A_WINDOW: usize = 700;
+    /// A witness's last replay may outlast the job's time by this share.
+    pub const OVERTIME: f64 = 0.1;
 }
 
 /// Random points.

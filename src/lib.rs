@@ -20,7 +20,7 @@ pub mod lp;
 
 pub mod eval;
 
-mod domain;
+pub mod domain;
 
 pub mod analysis;
 

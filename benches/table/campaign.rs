@@ -18,6 +18,11 @@ pub enum Region {
     /// The same, moving by one 8-bit level.
     PatchLevels,
     Image,
+    /// From 0.9 to 1.1.
+    Brightness,
+    /// Both, from 0.95 to 1.05.
+    BrightnessAndContrast,
+    Stuck,
 }
 
 pub const CORNER: usize = 0;
@@ -32,6 +37,9 @@ impl fmt::Display for Region {
             Self::Patch => write!(out, "12-corner"),
             Self::PatchLevels => write!(out, "12-levels"),
             Self::Image => write!(out, "image"),
+            Self::Brightness => write!(out, "brightness"),
+            Self::BrightnessAndContrast => write!(out, "brightness+contrast"),
+            Self::Stuck => write!(out, "stuck"),
         }
     }
 }
@@ -62,7 +70,7 @@ impl Campaign {
             radius: 0.05,
             max_discrepancy: 1.0,
             method: Method::Auto,
-            tolerance: if matches!(region, Region::Value(_) | Region::Pixel(_)) { 1e-3 } else { 1e-2 },
+            tolerance: if matches!(region, Region::Patch | Region::PatchLevels | Region::Image) { 1e-2 } else { 1e-3 },
             stops_at_verdict: false,
             seconds: 60.0,
             memory: "4 GiB",
@@ -106,6 +114,9 @@ impl Campaign {
             Region::Patch => json!({ "size": [2, 2], "radius": radius }),
             Region::PatchLevels => json!({ "size": [2, 2], "levels": 1 }),
             Region::Image => json!({ "radius": radius }),
+            Region::Brightness => json!({ "brightness": [0.9, 1.1] }),
+            Region::BrightnessAndContrast => json!({ "brightness": [0.95, 1.05], "contrast": [0.95, 1.05] }),
+            Region::Stuck => json!({ "stuck": true }),
         };
         let campaign = json!({
             "input": { "mean": images.mean, "std": images.std },

@@ -5,7 +5,7 @@ use auditor::analysis::Method;
 use crate::{
     campaign::{
         CENTRE, CORNER, Campaign,
-        Region::{Image, Patch, PatchLevels, Pixel, Value},
+        Region::{Brightness, BrightnessAndContrast, Image, Patch, PatchLevels, Pixel, Stuck, Value},
     },
     family::{Family, Generated, Trained},
 };
@@ -83,7 +83,7 @@ pub fn generated(families: &Generated) -> Vec<Case> {
         Case::run(demo("half+pruned+qat", Value(CENTRE), 100)),
     ];
     for variant in ["half", "pruned", "qat"] {
-        let regions = [(Pixel(CORNER), 50), (Patch, 2), (Image, 2)];
+        let regions = [(Pixel(CORNER), 50), (Patch, 2), (Image, 2), (Brightness, 4), (Stuck, 2)];
         cases.extend(regions.map(|(region, images)| Case::run(demo(variant, region, images))));
     }
     for family in [&families.dense_3x50, &families.dense_4x1024, &families.residual, &families.depthwise] {
@@ -116,6 +116,10 @@ pub fn trained(families: &Trained) -> Vec<Case> {
         Case::run(vgg("pruned", Patch, 6).within(10.0)),
         Case::run(vgg("qat", Patch, 2).within(3.0)),
         Case::run(vgg("qat+pruned", Image, 1).within(3.0)),
+        Case::run(vgg("qat+pruned", Brightness, 20)),
+        Case::run(vgg("pruned", BrightnessAndContrast, 1).within(10.0)),
+        Case::run(vgg("pruned", Stuck, 1)),
+        Case::run(vgg("qat", Stuck, 1)),
         Case::new("star", Work::Run, star),
         Case::new("threads", Work::Threads, vgg("qat+pruned", Value(CORNER), 150)),
         Case::new("threads", Work::Threads, hard),

@@ -7,7 +7,7 @@ use super::{
     question::{ClassGoal, Method, Outputs},
 };
 use crate::{
-    analysis::attack::ascent,
+    analysis::attack::{ascent, tournament},
     domain::{Halt, backward::Query, interval, separated, skeleton::Form, tighten::Tightening},
     heuristics,
     lp::Solver,
@@ -27,7 +27,7 @@ pub fn run(job: &mut Job, shared: &mut SharedPass) -> Outcome {
     if bounds.as_ref().is_ok_and(|bounds| bounds.keeps_class) {
         job.prove_agreement();
     }
-    let halt = bounds.as_ref().err().copied().or(ascent::ascend(job, heuristics::attack::SHORT_ASCENT).err());
+    let halt = bounds.as_ref().err().copied().or(tournament::hold(job, heuristics::attack::SHORT).err());
     let proved = bounds.map_or_else(
         |_| job.coarse_ends(|_| true),
         |bounds| job.ends().map(|end| end.of(&bounds.differences)).collect(),

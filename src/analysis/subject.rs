@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Instant};
 use anyhow::{Result, ensure};
 
 use super::{
-    exhaustive::{Runs, SharedRuns, can_walk_line, coarse_curve, run_stuck_pixels, walk_line},
+    exhaustive::{Runs, SharedRuns, can_walk_line, coarse_curve, run_image, run_stuck_pixels, walk_line},
     job::{
         Agreement, Allowance, Allowances, Checkpoint, Job, ModelRunner, Monitor, Outcome, Reading, Task, Unwatched,
         Verdict,
@@ -24,8 +24,8 @@ use crate::{
     numeric::Interval,
 };
 
-/// A campaign with very many variants must not keep a trace of each.
-const KEPT_MODELS: usize = 8;
+/// The traces of variants that the job does not use may take one part in this many of its memory.
+const KEPT_SHARE: usize = 16;
 
 /// The original on one image. It keeps the work that jobs on that image share, so audit all the
 /// variants of one region in a row. Sharing changes no result.
@@ -46,6 +46,20 @@ struct SharedWork {
     pass: SharedPass,
     line: SharedRuns<Polyline>,
     stuck_pixels: SharedRuns<Runs>,
+}
+
+impl SharedWork {
+    /// Takes a job to the method that its settings and its region call for.
+    fn run(&mut self, job: &mut Job, resume: Option<&Checkpoint>) -> Outcome {
+        let (space, is_own_method) = (job.task.space, matches!(job.task.settings.method, Method::Auto | Method::Star));
+        match space.movers {
+            Movers::OnePixel(shape) => run_stuck_pixels(job, shape, &mut self.stuck_pixels, resume),
+            Movers::All if !is_own_method => one_pass::run(job, &mut self.pass),
+            Movers::All if space.axes.is_empty() && job.has_deep_model() => run_image(job),
+            Movers::All if can_walk_line(job) => walk_line(job, &mut self.line, resume),
+            Movers::All => search::run(job, &mut self.pass, resume),
+        }
+    }
 }
 
 /// What a model does on the image itself.
@@ -105,13 +119,13 @@ impl<'a> Subject<'a> {
             if is_same && runs_alike {
                 job.agreement = Agreement::Proved;
             }
-            let outcome = match (settings.method, region.movers) {
-                _ if is_same => job.outcome(&vec![0.0; 2 * outputs], None),
-                (_, Movers::OnePixel(shape)) => run_stuck_pixels(job, shape, &mut shared.stuck_pixels, resume),
-                (Method::Auto | Method::Star, _) if can_walk_line(job) => walk_line(job, &mut shared.line, resume),
-                (Method::Auto | Method::Star, _) => search::run(job, &mut shared.pass, resume),
-                _ => one_pass::run(job, &mut shared.pass),
+            let mut outcome = match is_same {
+                true => job.outcome(&vec![0.0; 2 * outputs], None),
+                false => shared.run(job, resume),
             };
+            while !is_same && job.takes_another_pass(&outcome) {
+                outcome = shared.run(job, None);
+            }
             complete(job, outcome)
         })
     }
@@ -131,6 +145,11 @@ impl<'a> Subject<'a> {
             (self.models, self.shared) = Default::default();
             self.made_for = made_for;
         }
+        let mut room = settings.memory / KEPT_SHARE;
+        self.models.retain(|(model, _)| {
+            let is_needed = graphs.iter().any(|&graph| std::ptr::eq(model.graph(), graph));
+            is_needed || room.checked_sub(model.bytes()).map(|left| room = left).is_some()
+        });
         let (models, mut on_image): (Vec<_>, Vec<_>) =
             graphs.iter().map(|graph| self.take_model(graph, settings)).unzip();
         let readings: Vec<_> = on_image.iter().map(|on_image| on_image.reading.clone()).collect();
@@ -139,8 +158,8 @@ impl<'a> Subject<'a> {
             "a model's output on this image overflows"
         );
         let is_over = || monitor.should_stop() || started.elapsed() >= settings.time;
-        let (budget, space) =
-            (Budget { is_over: &is_over, memory: settings.memory, deadline: None }, &Space::new(region, image));
+        let budget = Budget { is_over: &is_over, memory: settings.memory, deadline: None };
+        let (budget, space) = (budget.less(models.iter().map(ModelRunner::bytes).sum()), &Space::new(region, image));
         let tipping = if space.axes.is_empty() { Tipping::InDoubt } else { Tipping::AlsoNearest };
         let allowances = match graphs.len() {
             2 => Allowances([0, 1].map(|side| on_image[side].allowance(graphs[side], image, tipping))),
@@ -151,7 +170,6 @@ impl<'a> Subject<'a> {
         job.record_home();
         let result = work(&mut job, &mut self.shared);
         self.models.extend(job.models.into_iter().zip(on_image));
-        self.models.drain(..self.models.len().saturating_sub(KEPT_MODELS));
         Ok(result)
     }
 
@@ -161,7 +179,7 @@ impl<'a> Subject<'a> {
             return self.models.remove(index);
         }
         let model = ModelRunner::new(graph, self.image, settings.require.outputs, settings.tolerance);
-        let reading = model.read();
+        let reading = model.glance();
         (model, OnImage { reading, allowance: None })
     }
 }

@@ -3,7 +3,6 @@
 use anyhow::Result;
 
 use super::Plan;
-use crate::graph::Graph;
 
 /// Heuristic: a pass holds every layer's values in `f64`, and as much again in integer sums, a
 /// layer in the making and what the allocator keeps back.
@@ -14,8 +13,7 @@ const BYTES_A_THREAD: usize = 8 << 20;
 impl Plan {
     /// Does `work` on no more threads than can each hold a forward pass in the memory that is left.
     pub fn within_memory<T: Send>(&self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
-        let values = |graph: &Graph| graph.nodes().iter().map(|node| node.shape.len()).sum::<usize>();
-        let largest = self.models().map(|(.., model)| values(&model.graph)).max().unwrap_or(0);
+        let largest = self.models().map(|(.., model)| model.graph.values()).max().unwrap_or(0);
         let taken = memory_stats::memory_stats().map_or(0, |stats| stats.physical_mem);
         let threads = self.campaign.search.memory.saturating_sub(taken) / (BYTES_A_VALUE * largest + BYTES_A_THREAD);
         if threads >= rayon::current_num_threads() {

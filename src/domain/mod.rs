@@ -20,6 +20,8 @@ pub mod separated;
 
 pub mod exact;
 
+pub mod multiword;
+
 #[cfg(test)]
 mod rational;
 

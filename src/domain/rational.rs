@@ -10,7 +10,7 @@ use super::{
     Budget,
     backward::{Query, Tuning},
     skeleton::{Curve, Form, Skeleton},
-    tighten::{Candidate, Restricted, Tightening},
+    tighten::{Candidate, Partner, Restricted, Tightening},
 };
 use crate::numeric::Interval;
 
@@ -123,10 +123,13 @@ fn paired_symbols_are_within_their_error_of_each_other() {
         let (first, scale) = (random_form(&mut random, 4), random.random_range(-3.0..3.0));
         let second = form(first.coefficients.iter().map(|weight| scale * weight).collect());
         add(&mut skeleton, vec![relu(first)]);
-        add(&mut skeleton, vec![Candidate { partner: Some((0, scale)), ..relu(second) }]);
+        add(&mut skeleton, vec![Candidate { partner: Some((Partner::Unit(0), scale)), ..relu(second) }]);
         let pair = skeleton.units[1].pair.unwrap();
-        let (values, _) = run(&skeleton, &[(); 3].map(|()| random.random_range(-9.0..9.0)));
+        let (values, arguments) = run(&skeleton, &[(); 3].map(|()| random.random_range(-9.0..9.0)));
         let gap = &values[5] - exactly(pair.scale.abs()) * &values[4];
-        assert!(gap.abs() <= exactly(pair.error) && pair.error < 1e-12, "{round}");
+        assert!(exactly(pair.gap.low) <= gap && gap <= exactly(pair.gap.high) && pair.gap.width() < 1e-12, "{round}");
+        let distance = &arguments[1] - exactly(pair.scale) * &arguments[0];
+        let [below, above] = pair.lines.map(|(slope, intercept)| exactly(slope) * &distance + exactly(intercept));
+        assert!(below <= gap && gap <= above, "{round}");
     }
 }

@@ -131,10 +131,18 @@ impl<'a> Convolution<'a> {
             Summation::Plain => (group_size(filter), Vec::new()),
             Summation::Compensated => (1, vec![0.0; out.len()]),
         };
-        let (mut channels, mut values) = (Vec::new(), Vec::new());
+        let (mut channels, mut values, all) = (Vec::new(), Vec::new(), Vec::from_iter(0..filter.inputs as u32));
         // One kernel position at a time, so that its weights stay in cache across the pixels.
         for (tap, (slots, sources)) in work.iter().enumerate() {
             for (slots, sources) in slots.chunks(group).zip(sources.chunks(group)) {
+                if filter.is_depthwise() && self.summation == Summation::Plain {
+                    let values = |source: usize| &self.input[source * filter.inputs..][..filter.inputs];
+                    slots
+                        .iter()
+                        .zip(sources)
+                        .for_each(|(&slot, &source)| filter.add_product(tap, &all, values(source), &[slot], out));
+                    continue;
+                }
                 nonzero.gather(sources, &mut channels, &mut values);
                 let first = slots[0] as usize * filter.outputs;
                 match self.summation {

@@ -1,8 +1,8 @@
 //! Back-propagation, to guide the search for witnesses. Nothing here is proved.
 
-use super::Trace;
+use super::{Trace, float32::spread};
 use crate::{
-    graph::{Filter, Node, NodeId, Op, Shape},
+    graph::{Activation, Node, NodeId, Op, Shape},
     numeric::vectorised,
 };
 
@@ -43,37 +43,23 @@ impl Step<'_> {
     fn add_back(&self, from: &[f32], to: &mut [f32]) {
         let (shape, output) = (self.shape, self.node.shape);
         let (inputs, outputs) = (self.trace.values(self.node.inputs[self.side]), self.outputs);
-        let scaled = |slope: &dyn Fn(usize) -> f64| {
-            from.iter().enumerate().map(|(index, &g)| g * slope(index) as f32).collect::<Vec<_>>()
-        };
-        let slope: &dyn Fn(usize) -> f64 = match &self.node.op {
-            Op::Conv(conv) => {
-                let from = scaled(&|index| conv.scale.factor[index % output.channels]);
-                return transposed(&conv.filter, None, [shape, output], &from, to);
-            }
+        match &self.node.op {
+            Op::Conv(_) => self.add_back_convolution(from, to),
             Op::IntConv(conv) => {
-                let rule = &conv.requantize;
-                let from = scaled(&|index| {
-                    let (channel, code) = (index % output.channels, outputs[index] as f32);
-                    if rule.low < code && code < rule.high {
-                        (rule.gain[channel] * rule.multiplier[channel]).into()
-                    } else {
-                        0.0
-                    }
-                });
-                return transposed(&conv.filter, Some(&conv.weight_zero), [shape, output], &from, to);
+                let mut unclamped = vec![0.0; from.len()];
+                add_within(from, &mut unclamped, outputs, [conv.requantize.low, conv.requantize.high].map(f64::from));
+                self.add_back_convolution(&unclamped, to);
             }
-            Op::MaxPool(_) | Op::AvgPool { .. } | Op::IntPool(_) => return self.add_back_pool(from, to),
+            Op::MaxPool(_) | Op::AvgPool { .. } | Op::IntPool(_) => self.add_back_pool(from, to),
             Op::Gather { sources, .. } => {
-                return sources
+                sources
                     .iter()
                     .zip(from)
                     .for_each(|(source, g)| source.iter().for_each(|&source| to[source as usize] += g));
             }
             Op::Softmax => {
                 let mean: f64 = from.iter().zip(outputs).map(|(&g, p)| f64::from(g) * p).sum();
-                return to
-                    .iter_mut()
+                to.iter_mut()
                     .zip(from)
                     .zip(outputs)
                     .for_each(|((to, &g), p)| *to += (p * (f64::from(g) - mean)) as f32);
@@ -83,28 +69,30 @@ impl Step<'_> {
                 for (to, from) in to.chunks_mut(width).zip(from.chunks(output.channels)) {
                     to.iter_mut().zip(&from[first..]).for_each(|(to, g)| *to += g);
                 }
-                return;
             }
-            Op::Input | Op::Add => &|_| 1.0,
-            Op::Multiply => &|index| self.operand(1 - self.side, index),
-            Op::Scale(scale) => &|index| scale.factor[index % scale.factor.len()],
-            Op::Activation(activation) => &|index| activation.derivative(inputs[index]),
-            Op::Quantize(quantizer) => &|index| {
+            Op::Input | Op::Add => add_sloped(from, to, |_| 1.0),
+            Op::Multiply => add_sloped(from, to, |index| self.operand(1 - self.side, index)),
+            Op::Scale(scale) => add_sloped(from, to, |index| scale.factor[index % scale.factor.len()]),
+            &Op::Activation(Activation::Clip { low, high }) => add_within(from, to, inputs, [low, high]),
+            Op::Activation(activation) => add_sloped(from, to, |index| activation.derivative(inputs[index])),
+            Op::Quantize(quantizer) => add_sloped(from, to, |index| {
                 let (code, scale) = (outputs[index] - f64::from(quantizer.zero), f64::from(quantizer.scale));
                 f64::from((inputs[index] / scale - code).abs() < 1.0) / scale
-            },
-            Op::Dequantize(quantizer) => &|_| quantizer.scale.into(),
-            Op::Table(table) => &|index| {
+            }),
+            Op::Dequantize(quantizer) => add_sloped(from, to, |_| quantizer.scale.into()),
+            Op::Table(table) => add_sloped(from, to, |index| {
                 let at = |step: f64| {
                     let code = |side: usize| self.operand(side, index);
                     table.get(code(0) + step * f64::from(self.side == 0), code(1) + step * f64::from(self.side == 1))
                 };
                 (at(4.0) - at(-4.0)) / 8.0
-            },
-        };
-        for from in scaled(slope).chunks(to.len()) {
-            to.iter_mut().zip(from).for_each(|(to, g)| *to += g);
+            }),
         }
+    }
+
+    fn add_back_convolution(&self, from: &[f32], to: &mut [f32]) {
+        let filter = self.node.transposed_filter().expect("a convolution has a filter");
+        spread(filter, from, |pixel| filter.window.reads(self.shape, self.node.shape, pixel), to);
     }
 
     /// The value of one input that an output meets, or zero if there is no such input.
@@ -120,63 +108,50 @@ impl Step<'_> {
         let (shape, output) = (self.shape, self.node.shape);
         let (window, inputs) =
             (self.node.op.window().expect("a pool has a window"), self.trace.values(self.node.inputs[0]));
-        for pixel in 0..output.pixels() {
-            let sources: Vec<_> =
-                window.reads(shape, output, pixel).map(|(_, source)| source * shape.channels).collect();
-            let divisor = |count_padding| window.divisor(shape, output, pixel, count_padding) as f32;
-            for channel in 0..shape.channels {
-                let index = pixel * shape.channels + channel;
-                let mut cells = sources.iter().map(|source| source + channel);
-                let share = match &self.node.op {
-                    Op::MaxPool(_) => {
-                        cells
-                            .find(|&cell| inputs[cell] == self.outputs[index])
-                            .into_iter()
-                            .for_each(|cell| to[cell] += from[index]);
-                        continue;
-                    }
-                    Op::IntPool(pool) => pool.input.scale / pool.output.scale / divisor(pool.count_padding),
-                    Op::AvgPool { count_padding, .. } => divisor(*count_padding).recip(),
-                    _ => 0.0,
-                };
-                cells.for_each(|cell| to[cell] += from[index] * share);
+        for (pixel, (from, outputs)) in from.chunks(shape.channels).zip(self.outputs.chunks(shape.channels)).enumerate()
+        {
+            let divisor = |count_padding| window.divisor(shape, output, pixel, count_padding) as f64;
+            let share = match &self.node.op {
+                Op::IntPool(pool) => {
+                    Some(f64::from(pool.input.scale / pool.output.scale) / divisor(pool.count_padding))
+                }
+                Op::AvgPool { count_padding, .. } => Some(divisor(*count_padding).recip()),
+                _ => None,
+            };
+            let mut unclaimed = from.to_vec();
+            for cell in window.reads(shape, output, pixel).map(|(_, source)| source * shape.channels) {
+                let to = &mut to[cell..][..shape.channels];
+                match share {
+                    Some(share) => add_sloped(from, to, |_| share),
+                    None => claim(&mut unclaimed, to, &inputs[cell..], outputs),
+                }
             }
         }
     }
 }
 
 vectorised!(
-    fn transposed<T: Copy + Default + Into<f32>>(
-        filter: &Filter<T>,
-        zeros: Option<&[i32]>,
-        shapes: [Shape; 2],
-        from: &[f32],
-        to: &mut [f32],
-    ) {
-        let [shape, output] = shapes;
-        for (pixel, from) in from.chunks(output.channels).enumerate().filter(|(_, from)| from.iter().any(|&g| g != 0.0))
-        {
-            let groups = from.chunks(filter.width()).zip(zeros.unwrap_or_default().chunks(filter.width()));
-            let offsets: Vec<f32> =
-                groups.map(|(from, zeros)| from.iter().zip(zeros).map(|(g, &zero)| g * zero as f32).sum()).collect();
-            for (tap, source) in filter.window.reads(shape, output, pixel) {
-                for channel in 0..shape.channels {
-                    let (first, weights) = filter.row(tap, channel);
-                    let ((weights, weight_rest), (slopes, slope_rest)) =
-                        (weights.as_chunks::<16>(), from[first..][..weights.len()].as_chunks::<16>());
-                    let mut lanes = [0.0f32; 16];
-                    for (weights, slopes) in weights.iter().zip(slopes) {
-                        (0..16).for_each(|lane| lanes[lane] += weights[lane].into() * slopes[lane]);
-                    }
-                    for half in [8, 4, 2, 1] {
-                        (0..half).for_each(|lane| lanes[lane] += lanes[lane + half]);
-                    }
-                    let rest: f32 =
-                        weight_rest.iter().zip(slope_rest).map(|(&weight, slope)| weight.into() * slope).sum();
-                    let offset = if offsets.is_empty() { 0.0 } else { offsets[channel / filter.depth()] };
-                    to[source * shape.channels + channel] += lanes[0] + rest - offset;
-                }
-            }
+    /// The first cell of a max pool that holds the maximum takes its gradient.
+    fn claim(unclaimed: &mut [f32], to: &mut [f32], inputs: &[f64], maxima: &[f64]) {
+        for ((unclaimed, to), (input, maximum)) in unclaimed.iter_mut().zip(to).zip(inputs.iter().zip(maxima)) {
+            let claimed = if input == maximum { *unclaimed } else { 0.0 };
+            (*to, *unclaimed) = (*to + claimed, *unclaimed - claimed);
         }
+    }
+);
+
+/// Adds each of `from`, times its slope, to its place in `to`. If that is one pixel, all pixels add to it.
+#[inline(always)]
+fn add_sloped(from: &[f32], to: &mut [f32], slope: impl Fn(usize) -> f64) {
+    for (first, from) in (0..).step_by(to.len()).zip(from.chunks(to.len())) {
+        to.iter_mut().zip(from).enumerate().for_each(|(index, (to, g))| *to += g * slope(first + index) as f32);
+    }
+}
+
+vectorised!(
+    /// Passes on the gradients of the values that are strictly inside a range.
+    fn add_within(from: &[f32], to: &mut [f32], values: &[f64], [low, high]: [f64; 2]) {
+        let terms = from.iter().zip(values).map(|(&g, &value)| if (low < value) & (value < high) { g } else { 0.0 });
+        to.iter_mut().zip(terms).for_each(|(to, term)| *to += term);
     }
 );

@@ -7,6 +7,7 @@ mod batch;
 mod class;
 mod conv;
 mod float;
+mod float32;
 mod gradient;
 mod integer;
 mod layer;

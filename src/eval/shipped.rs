@@ -8,9 +8,9 @@
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use super::{float, integer::Sums, layer::Layer};
+use super::{float, float32::spread, integer::Sums, layer::Layer};
 use crate::{
-    graph::{Activation, Conv, Filter, Graph, Node, Op, Precision, Quantizer, Shape},
+    graph::{Activation, Conv, Graph, Node, Op, Precision, Quantizer, Shape},
     numeric::{rounding::sum_by, vectorised},
 };
 
@@ -185,8 +185,8 @@ fn tip(
 
 /// A folded batch norm is a layer of its own in the runtime, so the sums are rounded before it.
 fn convolve(conv: &Conv, precision: Precision, input: &[f64], [shape, output]: [Shape; 2], out: &mut [f64]) {
-    let mut sums = vec![0f32; output.len()];
-    add_windows(&conv.filter, input, [shape, output], &mut sums);
+    let (input, mut sums): (Vec<_>, _) = (input.iter().map(|&value| value as f32).collect(), vec![0f32; output.len()]);
+    spread(&conv.filter, &input, |pixel| conv.filter.window.feeds(shape, output, pixel), &mut sums);
     out.iter_mut().zip(sums).for_each(|(out, sum)| *out = sum.into());
     if precision.is_narrow() && conv.scale.factor.iter().any(|&factor| factor != 1.0) {
         round(precision, out, None);
@@ -195,55 +195,4 @@ fn convolve(conv: &Conv, precision: Precision, input: &[f64], [shape, output]: [
         let entries = conv.scale.factor.iter().zip(&conv.scale.shift);
         out.iter_mut().zip(entries).for_each(|(out, (factor, shift))| *out = *out * factor + shift);
     }
-}
-
-vectorised!(
-    fn add_windows(filter: &Filter<f32>, input: &[f64], shapes: [Shape; 2], sums: &mut [f32]) {
-        let ([shape, output], width) = (shapes, filter.width());
-        let mut terms = vec![(0u32, 0f32); shape.channels + 1];
-        for (pixel, values) in input.chunks(shape.channels).enumerate() {
-            let mut count = 0;
-            for (channel, &value) in (0..).zip(values) {
-                terms[count] = (channel, value as f32);
-                count += usize::from(value != 0.0);
-            }
-            for (tap, reader) in filter.window.feeds(shape, output, pixel) {
-                let (sums, weights) =
-                    (&mut sums[reader * output.channels..][..output.channels], filter.rows(tap, &[]).data);
-                if filter.is_depthwise() {
-                    sums.iter_mut().zip(values).zip(weights).for_each(|((sum, &x), weight)| *sum += x as f32 * weight);
-                } else if filter.groups == 1 {
-                    let column = add_panels::<128>(&terms[..count], weights, width, 0, sums);
-                    let column = add_panels::<32>(&terms[..count], weights, width, column, sums);
-                    let column = add_panels::<8>(&terms[..count], weights, width, column, sums);
-                    add_panels::<1>(&terms[..count], weights, width, column, sums);
-                } else {
-                    for &(channel, x) in &terms[..count] {
-                        filter.add_grouped(tap, &[channel], &[x], sums, |sum, x, weight, _| *sum += x * weight);
-                    }
-                }
-            }
-        }
-    }
-);
-
-/// Adds the terms' rows to whole panels of sums from `column` on, each held in registers
-/// meanwhile. Returns the first column left over.
-#[inline(always)]
-fn add_panels<const WIDTH: usize>(
-    terms: &[(u32, f32)],
-    weights: &[f32],
-    stride: usize,
-    mut column: usize,
-    sums: &mut [f32],
-) -> usize {
-    while let Some(stored) = sums[column..].first_chunk_mut::<WIDTH>() {
-        let mut panel = *stored;
-        for &(channel, x) in terms {
-            let row = &weights[channel as usize * stride + column..][..WIDTH];
-            (0..WIDTH).for_each(|lane| panel[lane] += x * row[lane]);
-        }
-        (*stored, column) = (panel, column + WIDTH);
-    }
-    column
 }

@@ -114,6 +114,28 @@ impl<'a> Trace<'a> {
         self.values(self.graph.output())
     }
 
+    /// For a product, on this input.
+    pub fn product_sizes(&self, node: &Node) -> ProductSizes {
+        product_sizes([0, 1].map(|side| &self.layers[node.inputs[side]]))
+    }
+
+    /// For each neuron of an activation, whether it is flat there. A change between two inputs is a kink.
+    pub fn phases(&self) -> Vec<bool> {
+        let mut phases = Vec::new();
+        for node in self.graph.nodes() {
+            if let Op::Activation(activation) = node.op
+                && activation.flat_below().is_some()
+            {
+                phases.extend(self.values(node.inputs[0]).iter().map(|&value| activation.derivative(value) == 0.0));
+            }
+        }
+        phases
+    }
+
+    pub fn summation(&self) -> Summation {
+        self.summation
+    }
+
     fn propagate(&mut self, pixels_due: Pixels) {
         let mut fresh = Vec::new();
         for (id, node) in self.graph.nodes().iter().enumerate().skip(1) {

@@ -127,10 +127,21 @@ impl Filter<f32> {
             return Product { left: values, left_steps: (channels.len(), 1), right, targets, width }
                 .stream_to(out, width);
         }
+        if self.is_depthwise() && channels.len() == self.inputs {
+            return add_depthwise(self.rows(tap, channels).data, values, targets, out);
+        }
         for (&target, values) in targets.iter().zip(values.chunks(channels.len().max(1))) {
             let sums = &mut out[target as usize * self.outputs..];
             self.add_grouped(tap, channels, values, sums, |sum, value, weight, _| *sum += value * f64::from(weight));
         }
+    }
+
+    /// The most roundings that a term meets, if no input pixel has more than `nonzero` channels that are not zero.
+    pub fn roundings(&self, nonzero: usize) -> usize {
+        let (taps, depth) = (self.window.taps(), nonzero.min(self.depth()));
+        // One group sums each kernel position apart, and then adds those. Several keep one running sum of
+        // rounded products.
+        if self.groups == 1 { depth + taps } else { depth * taps + 1 }
     }
 
     /// The weights as a device takes them.
@@ -138,6 +149,15 @@ impl Filter<f32> {
         Weights { entries: &self.weights, shape: (self.window.taps(), self.inputs, self.width()) }
     }
 }
+
+vectorised!(
+    fn add_depthwise(weights: &[f32], values: &[f64], targets: &[u32], out: &mut [f64]) {
+        for (&target, values) in targets.iter().zip(values.chunks_exact(weights.len())) {
+            let sums = out[target as usize * weights.len()..].iter_mut();
+            sums.zip(values).zip(weights).for_each(|((sum, value), &weight)| *sum += value * f64::from(weight));
+        }
+    }
+);
 
 vectorised!(
     /// Adds one input pixel's products to `sums`, and exactly what each step rounds away to `lost`.
@@ -175,13 +195,28 @@ impl Conv {
         Self { filter, scale: Scale::shifting(shift) }
     }
 
+    /// The weights times their factors, with inputs and outputs exchanged.
+    pub(super) fn transposed(&self) -> Filter<f32> {
+        const BLOCK: usize = 16;
+        let (filter, mut weights) = (&self.filter, vec![0.0; self.filter.weights.len()]);
+        let (depth, width) = (filter.depth(), filter.width());
+        let matrices = filter.weights.chunks(depth * width).zip(weights.chunks_mut(depth * width));
+        for ((from, to), factors) in matrices.zip(self.scale.factor.chunks(width).cycle()) {
+            // A few rows at a time keep both sides in cache.
+            for first in (0..depth).step_by(BLOCK) {
+                for (output, &factor) in factors.iter().enumerate() {
+                    (first..depth.min(first + BLOCK))
+                        .for_each(|input| to[output * depth + input] = from[input * width + output] * factor as f32);
+                }
+            }
+        }
+        Filter { inputs: filter.outputs, outputs: filter.inputs, weights, ..*filter }
+    }
+
     /// Bounds the error of an output as a share of `|W||x|`, if no input pixel has more than
     /// `nonzero` channels that are not zero.
     pub fn relative_error(&self, nonzero: usize) -> f64 {
-        let (taps, depth) = (self.filter.window.taps(), nonzero.min(self.filter.depth()));
-        // One group sums each kernel position apart, and then adds those. Several keep one running sum of
-        // rounded products. The factor and the shift round once each.
-        let roundings = if self.filter.groups == 1 { depth + taps } else { depth * taps + 1 };
-        gamma(roundings + 2) + self.scale.factor_error
+        // The factor and the shift round once each.
+        gamma(self.filter.roundings(nonzero) + 2) + self.scale.factor_error
     }
 }

@@ -4,7 +4,7 @@ use std::f64::consts::PI;
 
 use ndarray::{Array2, Array3, s};
 
-use super::{Conv, Op, Shape, Window};
+use super::{Conv, Filter, Op, Shape};
 use crate::numeric::{norm::Matrix, rounding::inflate};
 
 /// Proved bounds for one node.
@@ -71,6 +71,7 @@ impl ProductSizes {
 fn of_convolution(conv: &Conv, input: Shape, output: Shape) -> Lipschitz {
     let (window, overlap) = (conv.filter.window, (conv.filter.window.overlap(output) as f64).sqrt());
     let mut bounds = Lipschitz { constant: 0.0, window_norm: 0.0, filter_norm: 0.0 };
+    let spectrum = (overlap > 2.0 || window.stride != [1, 1]).then(|| Spectrum::of(&conv.filter, input)).flatten();
     for group in 0..conv.filter.groups {
         let taps = scaled_taps(conv, group);
         let (count, rows, columns) = taps.dim();
@@ -90,8 +91,7 @@ fn of_convolution(conv: &Conv, input: Shape, output: Shape) -> Lipschitz {
         // Covers rounding the scaled weights to `f32`, and summing them with rounded phases.
         let rounding = (count + 4) as f64 * 2.0 * f64::from(f32::EPSILON) * (count as f64).sqrt() * frobenius + 1e-30;
         bounds.window_norm = bounds.window_norm.max(inflate(frobenius + rounding));
-        let by_frequency =
-            (overlap > 2.0 || window.stride != [1, 1]).then(|| spectrum_peak(&taps, window, input, rounding)).flatten();
+        let by_frequency = spectrum.as_ref().map(|spectrum| (spectrum.peak(&taps) + rounding) / spectrum.fall);
         // Each window is multiplied by one matrix, and a pixel lies in few windows.
         let norm = match by_frequency {
             Some(peak) if window.stride == [1, 1] => peak,
@@ -116,51 +116,78 @@ fn scaled_taps(conv: &Conv, group: usize) -> Array3<f32> {
 }
 
 /// A padded convolution is part of a circular one on a slightly larger image, whose norm is the
-/// largest of one small complex matrix for each frequency. Gives nothing if that costs too much.
-fn spectrum_peak(taps: &Array3<f32>, window: Window, input: Shape, rounding: f64) -> Option<f64> {
-    const MOST_MULTIPLICATIONS: usize = 1 << 30;
-    // On a large image, fewer frequencies do: between samples, a trigonometric polynomial falls
-    // from its peak no faster than the cosine of its degree.
-    let sample = |axis: usize, size: usize| {
-        let span = (window.kernel[axis] - 1) * window.dilation[axis];
-        let (before, after) = (window.pad_before[axis], window.pad_after[axis]);
-        let exact = (size + before.max(after)).max(size + before + after - span);
-        match 8 * span {
-            0 => (1, 1.0),
-            enough if enough < exact => (enough, (PI / 16.0).cos()),
-            _ => (exact, 1.0),
-        }
-    };
-    let ((rows, row_fall), (columns, column_fall)) = (sample(0, input.height), sample(1, input.width));
-    let (count, inputs, outputs) = taps.dim();
-    let (short, long) = (inputs.min(outputs), inputs.max(outputs));
-    if [columns, short, long, short + count].iter().fold(rows, |cost, &factor| cost.saturating_mul(factor))
-        > MOST_MULTIPLICATIONS
-    {
-        return None;
-    }
-    let taps = if inputs <= outputs { taps.view() } else { taps.view().permuted_axes([0, 2, 1]) };
-    let taps = taps.as_standard_layout();
-    // A frequency that is no more than a little above the peak so far is not worth refining.
-    let (mut peak, mut enough) = (0.0f64, 0.0);
-    // Opposite frequencies give conjugate matrices.
-    for (i, j) in ndarray::indices((rows, columns / 2 + 1)) {
-        if (rows - i) % rows < i && (columns - j) % columns == j {
-            continue;
-        }
-        let mut entries = Array2::zeros((short, 2 * long));
-        for (tap, weights) in taps.outer_iter().enumerate() {
+/// largest of one small complex matrix for each frequency.
+struct Spectrum {
+    /// For each frequency, the cosine and the sine that each kernel position meets.
+    phases: Vec<Vec<[f32; 2]>>,
+    /// The least share of the true peak that these frequencies show.
+    fall: f64,
+}
+
+impl Spectrum {
+    /// Gives nothing if one group's matrices cost too much.
+    fn of(filter: &Filter<f32>, input: Shape) -> Option<Self> {
+        const MOST_MULTIPLICATIONS: usize = 1 << 30;
+        let window = filter.window;
+        // On a large image, fewer frequencies do: between samples, a trigonometric polynomial falls
+        // from its peak no faster than the cosine of its degree.
+        let sample = |axis: usize, size: usize| {
+            let span = (window.kernel[axis] - 1) * window.dilation[axis];
+            let (before, after) = (window.pad_before[axis], window.pad_after[axis]);
+            let exact = (size + before.max(after)).max((size + before + after).saturating_sub(span));
+            match 8 * span {
+                0 => (1, 1.0),
+                enough if enough < exact => (enough, (PI / 16.0).cos()),
+                _ => (exact, 1.0),
+            }
+        };
+        let ((rows, row_fall), (columns, column_fall)) = (sample(0, input.height), sample(1, input.width));
+        let (short, long) = (filter.depth().min(filter.width()), filter.depth().max(filter.width()));
+        let cost = [columns, short, long, short + window.taps()]
+            .iter()
+            .fold(rows, |cost, &factor| cost.saturating_mul(factor));
+        let phase = |(i, j): (usize, usize), tap: usize| {
             let offset = [tap / window.kernel[1] * window.dilation[0], tap % window.kernel[1] * window.dilation[1]];
             let turns = (i * offset[0] % rows) as f64 / rows as f64 + (j * offset[1] % columns) as f64 / columns as f64;
             let (sine, cosine) = (2.0 * PI * turns).sin_cos();
-            entries.slice_mut(s![.., ..long]).scaled_add(cosine as f32, &weights);
-            entries.slice_mut(s![.., long..]).scaled_add(sine as f32, &weights);
-        }
-        let norm = Matrix { entries, is_complex: true }.spectral(enough);
-        if norm > enough {
-            enough = 1.05 * norm;
-        }
-        peak = peak.max(norm);
+            [cosine as f32, sine as f32]
+        };
+        // Opposite frequencies give conjugate matrices.
+        let is_needed = |&(i, j): &(usize, usize)| (rows - i) % rows >= i || (columns - j) % columns != j;
+        let frequencies = ndarray::indices((rows, columns / 2 + 1)).into_iter().filter(is_needed);
+        let phases = frequencies.map(|frequency| (0..window.taps()).map(|tap| phase(frequency, tap)).collect());
+        let is_affordable = cost <= MOST_MULTIPLICATIONS
+            && rows.saturating_mul(columns).saturating_mul(window.taps()) <= MOST_MULTIPLICATIONS >> 6;
+        is_affordable.then(|| Self { phases: phases.collect(), fall: row_fall * column_fall })
     }
-    Some((peak + rounding) / (row_fall * column_fall))
+
+    /// The largest norm at any of the frequencies, for one group's weights.
+    fn peak(&self, taps: &Array3<f32>) -> f64 {
+        let (_, inputs, outputs) = taps.dim();
+        if let (Some(weights), [1, 1]) = (taps.as_slice(), [inputs, outputs]) {
+            let part = |phases: &[[f32; 2]], part: usize| -> f64 {
+                phases.iter().zip(weights).map(|(phase, &weight)| f64::from(phase[part]) * f64::from(weight)).sum()
+            };
+            let squares = self.phases.iter().map(|phases| part(phases, 0).powi(2) + part(phases, 1).powi(2));
+            return inflate(squares.map(inflate).fold(0.0, f64::max).sqrt());
+        }
+        let (short, long) = (inputs.min(outputs), inputs.max(outputs));
+        let taps = if inputs <= outputs { taps.view() } else { taps.view().permuted_axes([0, 2, 1]) };
+        let taps = taps.as_standard_layout();
+        // A frequency that is no more than a little above the peak so far is not worth refining.
+        let (mut peak, mut enough) = (0.0f64, 0.0);
+        for phases in &self.phases {
+            let mut entries = Array2::zeros((short, 2 * long));
+            for (weights, &[cosine, sine]) in taps.outer_iter().zip(phases) {
+                entries.slice_mut(s![.., ..long]).scaled_add(cosine, &weights);
+                entries.slice_mut(s![.., long..]).scaled_add(sine, &weights);
+            }
+            let norm = Matrix { entries, is_complex: true }.spectral(enough);
+            if norm > enough {
+                enough = 1.05 * norm;
+            }
+            peak = peak.max(norm);
+        }
+        peak
+    }
 }

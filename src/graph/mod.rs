@@ -17,6 +17,7 @@ mod precision;
 mod real_counterpart;
 mod scale;
 mod shape;
+mod sliced;
 
 pub use activation::{Activation, Hinges};
 pub use builder::Builder;
@@ -32,3 +33,4 @@ pub use precision::Precision;
 pub use real_counterpart::RealCounterpart;
 pub use scale::Scale;
 pub use shape::{Shape, Window};
+pub use sliced::SlicedFilter;

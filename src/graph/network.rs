@@ -4,8 +4,11 @@ use std::sync::{Arc, OnceLock};
 
 use rayon::prelude::*;
 
-use super::{Lipschitz, Op, Precision, ProductSizes, Quantizer, RealCounterpart, Shape};
-use crate::numeric::device::{Device, Placement};
+use super::{Conv, Filter, Lipschitz, Op, Precision, ProductSizes, Quantizer, RealCounterpart, Shape, SlicedFilter};
+use crate::numeric::{
+    device::{Device, Placement},
+    multiword::Multiword,
+};
 
 /// The position of a node in [`Graph::nodes`].
 pub type NodeId = usize;
@@ -15,6 +18,9 @@ pub type NodeId = usize;
 pub(super) struct Derived {
     lipschitz: OnceLock<Lipschitz>,
     real_counterpart: OnceLock<RealCounterpart>,
+    transposed_filter: OnceLock<Filter<f32>>,
+    sliced_filter: OnceLock<Option<SlicedFilter>>,
+    multiword_scale: OnceLock<[Multiword; 2]>,
     placement: OnceLock<Placement>,
     /// For a gather, each input pixel with each output pixel that reads it, in order.
     links: OnceLock<Vec<[u32; 2]>>,
@@ -41,6 +47,30 @@ impl Node {
     pub fn real_counterpart(&self) -> Option<&RealCounterpart> {
         let Op::IntConv(conv) = &self.op else { return None };
         Some(self.derived.real_counterpart.get_or_init(|| RealCounterpart::of(conv)))
+    }
+
+    /// For a convolution, the filter that takes gradients from its outputs to its inputs.
+    pub fn transposed_filter(&self) -> Option<&Filter<f32>> {
+        let transposed = match &self.op {
+            Op::Conv(conv) => self.derived.transposed_filter.get_or_init(|| conv.transposed()),
+            Op::IntConv(conv) => {
+                self.derived.transposed_filter.get_or_init(|| RealCounterpart::of(conv).conv.transposed())
+            }
+            _ => return None,
+        };
+        Some(transposed)
+    }
+
+    /// Gives nothing unless the node is a real convolution whose sums of digits are exact.
+    pub fn sliced_filter(&self) -> Option<&SlicedFilter> {
+        let Op::Conv(conv) = &self.op else { return None };
+        self.derived.sliced_filter.get_or_init(|| SlicedFilter::of(&conv.filter)).as_ref()
+    }
+
+    /// The factors and the shifts of a node that has them, in the finest precision.
+    pub fn multiword_scale(&self) -> Option<&[Multiword; 2]> {
+        let (Op::Conv(Conv { scale, .. }) | Op::Scale(scale)) = &self.op else { return None };
+        Some(self.derived.multiword_scale.get_or_init(|| scale.multiwords()))
     }
 }
 
@@ -110,6 +140,13 @@ impl Graph {
         }
     }
 
+    /// The point below which a node's only reader is flat, if there is one.
+    pub fn floor_after(&self, id: NodeId) -> Option<f64> {
+        let mut readers = self.nodes[id..].iter().filter(|node| node.inputs.contains(&id));
+        let (Op::Activation(activation), None) = (&readers.next()?.op, readers.next()) else { return None };
+        activation.flat_below()
+    }
+
     /// Computes every Lipschitz bound now, on all of rayon's threads.
     pub fn prepare(&self) {
         self.nodes.par_iter().with_max_len(1).for_each(|node| _ = self.lipschitz(node));
@@ -138,6 +175,11 @@ impl Graph {
             is_raw.push(reads_raw && matches!(node.op, Op::Gather { .. }));
         }
         (!is_raw[self.output()]).then_some(quantizers)
+    }
+
+    /// The values of all layers.
+    pub fn values(&self) -> usize {
+        self.nodes.iter().map(|node| node.shape.len()).sum()
     }
 
     /// The multiply-adds of one run, padding included.

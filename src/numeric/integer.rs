@@ -9,11 +9,21 @@ use super::{
 
 const RUN: usize = 16;
 
+/// Weights times factors whose magnitudes add up to this fit 16 bits.
+const MOST_NARROW_TOTAL: usize = 255;
+
 /// `out += Σⱼ factors[j] · rows[j]`, wrapping as an engine's 32-bit accumulator does.
 pub fn add_integer_rows(factors: &[i16], rows: Rows<i8>, out: &mut [i32]) {
     count(factors.len() * out.len());
+    let total: usize = factors.iter().map(|factor| usize::from(factor.unsigned_abs())).sum();
     let column = dispatch!(Level::new(), simd => {
-        let column = panels::<_, 4>(simd, factors, rows, 0, out);
+        let mut column = 0;
+        if total <= MOST_NARROW_TOTAL {
+            column = narrow_panels::<_, 8>(simd, factors, rows, column, out);
+            column = narrow_panels::<_, 4>(simd, factors, rows, column, out);
+            column = narrow_panels::<_, 2>(simd, factors, rows, column, out);
+        }
+        let column = panels::<_, 4>(simd, factors, rows, column, out);
         let column = panels::<_, 2>(simd, factors, rows, column, out);
         panels::<_, 1>(simd, factors, rows, column, out)
     });
@@ -60,6 +70,32 @@ fn panels<S: Simd, const RUNS: usize>(
     column
 }
 
+/// The same for the small steps between neighbouring inputs, whose sums need half the lanes and no shuffles.
+#[inline(always)]
+fn narrow_panels<S: Simd, const RUNS: usize>(
+    simd: S,
+    factors: &[i16],
+    rows: Rows<i8>,
+    mut column: usize,
+    out: &mut [i32],
+) -> usize {
+    while let Some(out) = out.get_mut(column..column + RUNS * RUN) {
+        let mut sums = [i16x16::splat(simd, 0); RUNS];
+        for (&factor, &row) in factors.iter().zip(rows.chosen) {
+            let (factor, row) =
+                (i16x16::splat(simd, factor), &rows.data[row as usize * rows.stride + column..][..RUNS * RUN]);
+            for (run, sums) in sums.iter_mut().enumerate() {
+                *sums += factor * i16x16::from_fn(simd, |lane| row[run * RUN + lane].into());
+            }
+        }
+        for (sums, out) in sums.iter().zip(out.chunks_exact_mut(RUN)) {
+            out.iter_mut().zip(sums.as_slice()).for_each(|(out, &sum)| *out = out.wrapping_add(sum.into()));
+        }
+        column += RUNS * RUN;
+    }
+    column
+}
+
 #[cfg(test)]
 mod tests {
     use rand::{RngExt, SeedableRng};
@@ -70,9 +106,12 @@ mod tests {
     #[test]
     fn integer_rows_match_the_plain_sum() {
         let mut random = ChaCha8Rng::seed_from_u64(2);
-        for width in [1, 10, 16, 83, 115, 256] {
+        for (width, factors) in [1, 10, 16, 83, 115, 256]
+            .into_iter()
+            .flat_map(|width| [[255, -255, 3], [1, -250, 4]].map(|factors| (width, factors)))
+        {
             let data: Vec<i8> = (0..4 * width).map(|_| random.random()).collect();
-            let (factors, chosen) = ([255, -255, 3], [3, 0, 1]);
+            let chosen = [3, 0, 1];
             let mut out = vec![7; width];
             add_integer_rows(&factors, Rows { data: &data, stride: width, chosen: &chosen }, &mut out);
             for (n, &sum) in out.iter().enumerate() {

@@ -3,16 +3,19 @@
 //! Every proof rests on the bounds here, which follow the standard model of floating point (Higham,
 //! *Accuracy and Stability of Numerical Algorithms*).
 
+mod big;
 pub mod device;
 mod double;
 mod integer;
 mod interval;
 mod kernel;
 mod lanes;
+pub mod multiword;
 pub mod norm;
 mod product;
 pub mod rounding;
 
+pub use big::Big;
 pub use double::{Double, FINER};
 pub use integer::add_integer_rows;
 pub use interval::Interval;

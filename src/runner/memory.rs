@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 
-use crate::{campaign::Plan, graph::Graph};
+use crate::campaign::Plan;
 
 const MIB: usize = 1 << 20;
 
@@ -14,6 +14,9 @@ const STEP: usize = 16 * MIB;
 
 /// For each job's record, in the runner and in a reporter.
 const BYTES_A_JOB: usize = 1024;
+
+/// For each value of a job's models: its run on the image in `f64`, and as much again to work in.
+const BYTES_A_VALUE: usize = 2 * size_of::<f64>();
 
 pub fn resident_bytes() -> usize {
     memory_stats::memory_stats().map_or(0, |stats| stats.physical_mem)
@@ -42,9 +45,8 @@ pub(super) struct Budget {
 impl Budget {
     /// Call it once the plan is loaded. Refuses a limit that leaves too little for one worker.
     pub fn measure(plan: &Plan, jobs: usize) -> Result<Self> {
-        let values = |graph: &Graph| graph.nodes().iter().map(|node| node.shape.len()).sum::<usize>();
-        let largest_variant = plan.variants.iter().map(|variant| values(&variant.model.graph)).max().unwrap_or(0);
-        let least_share = 8 * MIB + 4 * size_of::<f64>() * (values(&plan.original.graph) + largest_variant);
+        let largest_variant = plan.variants.iter().map(|variant| variant.model.graph.values()).max().unwrap_or(0);
+        let least_share = 8 * MIB + BYTES_A_VALUE * (plan.original.graph.values() + largest_variant);
         release_freed();
         let taken = (resident_bytes() + RESERVE + jobs * BYTES_A_JOB).next_multiple_of(STEP);
         let largest_region = plan.regions.iter().map(|patch| patch.job_bytes(plan.dataset.shape())).max();

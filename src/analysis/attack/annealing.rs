@@ -14,7 +14,7 @@ use crate::{
         question::{Outputs, Point, Space, corner},
     },
     domain::{Budget, Halt},
-    eval::{softmax, top_class},
+    eval::softmax,
     heuristics::{
         self,
         attack::{CHAINS, MOVES_A_ROUND},
@@ -67,11 +67,9 @@ impl Lattice<'_> {
     }
 
     /// The piece of an axis that both trends together favour.
-    fn favourite(&self, end: End, axis: usize, step: f64) -> usize {
-        let slope = end.sign() * self.tangents[end.class()].integer_slopes[axis];
-        top_class(
-            (0..self.grid.axes[axis].len()).map(|digit| self.rise(end, axis, digit) + slope * step * digit as f64),
-        )
+    fn favourite(&self, end: End, axis: usize) -> usize {
+        let Tangent { slopes, integer_slopes, .. } = &self.tangents[end.class()];
+        self.grid.summit(axis, [slopes[axis], integer_slopes[axis]].map(|slope| end.sign() * slope)).0
     }
 }
 
@@ -112,7 +110,7 @@ impl Chain<'_> {
             let (mut values, mut score) = (self.planes.clone(), self.planes[self.end.0]);
             for (sign, model) in &mut self.models {
                 model.set(&lattice.space.indices, &point);
-                let (outputs, mut smooth) = (model.read().outputs, model.trace.unrounded_output());
+                let (outputs, mut smooth) = (model.glance().outputs, model.trace.unrounded_output());
                 if model.compared == Outputs::Probabilities {
                     softmax(&mut smooth);
                 }
@@ -183,11 +181,6 @@ pub fn run(job: &mut Job, grid: &Grid, mut tick: impl FnMut(&mut Job) -> Result<
         .filter(|(_, model)| model.is_piecewise_constant())
         .map(|(sign, model)| (sign, model.clone()))
         .collect();
-    let step = integer_models
-        .iter()
-        .flat_map(|(_, model)| model.quantizers.iter().flatten())
-        .map(|quantizer| quantizer.scale.into())
-        .fold(0.0, f64::max);
     let chain = |index: usize| {
         // A resumed job takes other paths.
         let random = ChaCha8Rng::seed_from_u64(job.sets.sets() + index as u64);
@@ -222,7 +215,7 @@ pub fn run(job: &mut Job, grid: &Grid, mut tick: impl FnMut(&mut Job) -> Result<
             let is_fresh = is_first
                 || lattice.free.len() < heuristics::attack::FRESH_STARTS_BELOW && chain.random.random_bool(0.5);
             let digits = (0..grid.axes.len())
-                .map(|axis| if is_fresh { lattice.favourite(end, axis, step) } else { digit(axis) })
+                .map(|axis| if is_fresh { lattice.favourite(end, axis) } else { digit(axis) })
                 .collect();
             chain.restart(&lattice, end, digits, if is_first { MOVES_A_ROUND } else { 10 * MOVES_A_ROUND });
             starts += 1;

@@ -1,10 +1,10 @@
-//! Looks for witnesses by following gradients.
+//! Looks for witnesses by following gradients through a skeleton.
 
 use rayon::prelude::*;
 
 use crate::{
     analysis::{
-        job::{Job, SIGNS},
+        job::Job,
         merged::{Goal, MergedProblem},
         question::Point,
     },
@@ -81,31 +81,5 @@ fn climb_from(
     };
     let samples: Vec<_> = starts.par_chunks(LANES).map(climb).collect::<Result<_, Halt>>()?;
     samples.into_iter().flatten().for_each(|sample| job.offer(sample));
-    Ok(())
-}
-
-/// Climbs the largest few ends on the models themselves, for when there is no skeleton.
-pub fn ascend(job: &mut Job, (ends, steps): (usize, usize)) -> Result<(), Halt> {
-    let space = job.task.space;
-    for end in job.best_points.ranking().into_iter().take(if space.axes.is_empty() { 0 } else { ends }) {
-        job.task.budget.check_time()?;
-        let mut point: Point = job.best_points.point(end).clone();
-        let mut position: Vec<f64> = point.to_vec();
-        job.replay(&point);
-        let mut strides = vec![Stride { share: heuristics::attack::CLIMB.0, last_slope: 0.0 }; position.len()];
-        for _ in 0..steps {
-            job.task.budget.check_time()?;
-            if job.has_failed_early() {
-                return Ok(());
-            }
-            let slopes: Vec<_> = job.models.par_iter().map(|model| model.slopes(end.class(), space, &point)).collect();
-            for (axis, value) in position.iter_mut().enumerate() {
-                let slope: f64 = slopes.iter().zip(SIGNS).map(|(slopes, sign)| sign * slopes[axis]).sum();
-                *value = strides[axis].step(*value, end.sign() * slope, space.whole[axis]);
-            }
-            point = space.snap(&space.whole, position.iter().copied());
-            job.replay(&point);
-        }
-    }
     Ok(())
 }

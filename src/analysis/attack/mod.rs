@@ -7,3 +7,4 @@
 pub mod annealing;
 pub mod ascent;
 pub mod sampling;
+pub mod tournament;

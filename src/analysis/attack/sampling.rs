@@ -4,7 +4,7 @@ use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use crate::{
-    analysis::job::{Job, Sampled, Task, differences},
+    analysis::job::{Job, Sampled, Task, discrepancy},
     domain::Halt,
     heuristics,
 };
@@ -24,9 +24,8 @@ pub fn sample(job: &mut Job) -> Option<Sampled> {
         && started.elapsed().as_secs_f64() < (1.0 + OVERTIME) * settings.time.as_secs_f64()
     {
         let readings = job.replay(&space.draw(&mut random));
-        let largest = differences(&readings).into_iter().fold(0.0, |largest, difference| difference.abs().max(largest));
-        let is_broken = require.max_discrepancy.is_some_and(|limit| largest > limit)
-            || require.same_class && job.rule.breach([0, 1].map(|side| &readings[side].logits)).is_some();
+        let is_broken = require.max_discrepancy.is_some_and(|limit| discrepancy(&readings) > limit)
+            || require.same_class && job.rule.seems_broken([0, 1].map(|side| &readings[side].logits));
         (sampled.draws, sampled.broken) = (sampled.draws + 1, sampled.broken + u32::from(is_broken));
     }
     (sampled.draws > 0).then_some(sampled)

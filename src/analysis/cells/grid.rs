@@ -2,6 +2,7 @@
 
 use crate::{
     analysis::question::{Axis, Space},
+    eval::top_class,
     graph::Quantizer,
     numeric::Interval,
 };
@@ -24,6 +25,8 @@ pub enum Levels {
 
 pub struct Grid {
     pub axes: Vec<Vec<Piece>>,
+    /// How far an integer model's input moves from one piece to the next.
+    step: f64,
 }
 
 /// Numbers the `f32` in rising order, and takes such a number back to its bits.
@@ -79,7 +82,18 @@ impl Grid {
                 .zip(part)
                 .map(|(axis, &range)| pieces(axis, range, quantizers, separation))
                 .collect(),
+            step: quantizers.iter().map(|quantizer| quantizer.scale.into()).fold(0.0, f64::max),
         }
+    }
+
+    /// The piece of an axis, and the edge of it, at which a real and an integer model with these slopes add up to most.
+    pub fn summit(&self, axis: usize, [real, integer]: [f64; 2]) -> (usize, f64) {
+        let (pieces, edge) =
+            (&self.axes[axis], |piece: &Piece| if real > 0.0 { piece.range.high } else { piece.range.low });
+        let digit = top_class(
+            (0..).zip(pieces).map(|(digit, piece)| real * edge(piece) + integer * self.step * f64::from(digit)),
+        );
+        (digit, edge(&pieces[digit]))
     }
 
     pub fn log10_count(&self) -> f64 {

@@ -62,7 +62,7 @@ impl<'a> CellRunner<'a> {
                     (Cell { offsets: vec![Interval::point(0.0); classes], logits: [None, None] }, None);
                 for (side, model) in &mut models {
                     model.go_to(task.space, &point);
-                    let reading = model.read();
+                    let reading = model.glance();
                     cell.offsets
                         .iter_mut()
                         .zip(reading.ranges())

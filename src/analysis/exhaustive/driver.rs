@@ -88,7 +88,7 @@ pub fn survey_all<P: Parts>(job: &mut Job, parts: &P, resume: Option<&Checkpoint
 
 fn advance<P: Parts>(job: &mut Job, parts: &P, standing: &mut Standing) -> Result<(), Halt> {
     // A part holds a few runs of each model, and as much again in deviations.
-    let values: usize = job.models.iter().flat_map(|model| model.graph().nodes()).map(|node| node.shape.len()).sum();
+    let values: usize = job.models.iter().map(|model| model.graph().values()).sum();
     let room = job.task.budget.memory / 4 * 3;
     let at_once =
         rayon::current_num_threads().min(room / (heuristics::exact::RUNS_A_PART * size_of::<f64>() * values)).max(1);

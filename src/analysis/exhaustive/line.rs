@@ -1,5 +1,5 @@
-//! A region of one generator image. Its windows are surveyed outward from the image, so that any stop
-//! leaves a true range around it.
+//! A region of one free input. Along a generator image its windows are surveyed outward from the image,
+//! so that any stop leaves a true range around it.
 
 use std::sync::Arc;
 
@@ -17,41 +17,35 @@ use crate::{
     domain::{
         Budget, Halt,
         exact::{Line, Polyline, can_follow},
+        multiword,
     },
     eval::{Summation, Trace},
+    graph::Graph,
     heuristics,
     numeric::Interval,
 };
 
-/// Whether the job is on a line along which each model can be followed, or run on each cell.
+/// Whether the job is on a line along which each model can be followed, or run on each cell. For one
+/// free value the general search is faster, unless a model is too deep for it.
 pub fn can_walk_line(job: &Job) -> bool {
-    let is_followed = |model: &ModelRunner| can_follow(model.graph());
-    let has_cells = job.models.iter().any(ModelRunner::is_piecewise_constant);
-    // The general search has more precision, which a deep network needs, but it has no cells on a line.
-    let is_precise = |model: &ModelRunner| has_cells || model.glance().logits.error <= job.task.settings.tolerance;
-    job.task.space.is_line_of_images()
-        && job.models.iter().all(|model| model.is_piecewise_constant() || is_followed(model) && is_precise(model))
+    let space = job.task.space;
+    (space.is_line_of_images() || space.axes.len() == 1 && !space.has_levels() && job.has_deep_model())
+        && job.models.iter().all(|model| model.is_piecewise_constant() || can_follow(model.graph()))
 }
 
 pub fn walk_line(job: &mut Job, shared: &mut SharedRuns<Polyline>, resume: Option<&Checkpoint>) -> Outcome {
-    let (task, windows) = (job.task, windows(job.task.space));
+    let task = job.task;
+    let count = if task.space.is_line_of_images() { heuristics::exact::WINDOWS } else { windows_for_kinks(job) };
+    let windows = windows(task.space, count);
     shared.turn_to(task.space, windows.len());
     job.models.iter_mut().for_each(ModelRunner::go_to_image);
-    let quantizers: Vec<_> = job.models.iter().flat_map(|model| model.quantizers.clone()).flatten().collect();
-    let precision = |model: &ModelRunner| {
-        let bearable = heuristics::forward::ROUNDING_SHARE_OF_POINT * task.settings.tolerance;
-        if Trace::new(model.graph(), &task.space.image).error(model.graph().output()) <= bearable {
-            Summation::Plain
-        } else {
-            Summation::Compensated
-        }
-    };
+    let quantizers = job.input_quantizers();
     let walk = Walk {
         task,
         windows,
         cells: (!quantizers.is_empty()).then(|| LineCells::new(task.space, &quantizers)),
-        summations: [0, 1].map(|side| precision(&job.models[side])),
-        models: job.models.clone(),
+        graphs: [0, 1].map(|side| job.models[side].graph()),
+        followers: [0, 1].map(|side| Follower::of(&job.models[side])),
         image: image_segment(job),
         criteria: Criteria {
             require: task.settings.require,
@@ -76,7 +70,14 @@ pub fn coarse_curve(job: &Job, outcome: &Outcome) -> FactorCurve {
 }
 
 fn anchor(space: &Space) -> f64 {
-    space.whole[0].nearest(space.centre[0])
+    if space.is_line_of_images() { space.whole[0].nearest(space.centre[0]) } else { space.whole[0].low }
+}
+
+/// Each window costs a deep model a whole run, so a line with few kinks gets one.
+fn windows_for_kinks(job: &mut Job) -> usize {
+    let space = job.task.space;
+    let kinks = job.models[0].kinks_between(space, [&[space.whole[0].low], &[space.whole[0].high]]);
+    (kinks / heuristics::multiword::KINKS_A_WINDOW).clamp(1, heuristics::exact::WINDOWS)
 }
 
 /// The image alone, if it lies on the line.
@@ -96,12 +97,11 @@ fn image_segment(job: &Job) -> Option<Segment> {
 }
 
 /// The inner and outer end of each window, the nearest to the image first.
-fn windows(space: &Space) -> Vec<[f64; 2]> {
+fn windows(space: &Space, count: usize) -> Vec<[f64; 2]> {
     let (range, anchor) = (space.whole[0], anchor(space));
     let side = |outer: f64| {
-        let count = (heuristics::exact::WINDOWS as f64 * (outer - anchor).abs() / range.width() - 0.5)
-            .ceil()
-            .max(f64::from(outer != anchor)) as usize;
+        let count = (count as f64 * (outer - anchor).abs() / range.width() - 0.5).ceil().max(f64::from(outer != anchor))
+            as usize;
         let edge = move |step: usize| {
             if step == count { outer } else { range.nearest(anchor + (outer - anchor) * step as f64 / count as f64) }
         };
@@ -112,13 +112,31 @@ fn windows(space: &Space) -> Vec<[f64; 2]> {
     if windows.is_empty() { vec![[anchor; 2]] } else { windows }
 }
 
+/// How one model is taken along the line.
+enum Follower<'a> {
+    /// It is run on each cell, starting from this run on the image.
+    Cells(Trace<'a>),
+    Exact(Summation),
+    /// With the error to aim for.
+    Multiword(multiword::Plan<'a>, f64),
+}
+
+impl<'a> Follower<'a> {
+    fn of(model: &ModelRunner<'a>) -> Self {
+        match model.multiword_error {
+            _ if model.is_piecewise_constant() => Self::Cells(model.trace.clone()),
+            Some(error) => Self::Multiword(multiword::Plan::new(&model.trace), error),
+            None => Self::Exact(model.trace.summation()),
+        }
+    }
+}
+
 struct Walk<'w, 'a> {
     task: Task<'w>,
     windows: Vec<[f64; 2]>,
     cells: Option<LineCells<'w>>,
-    /// Both on the image.
-    models: Vec<ModelRunner<'a>>,
-    summations: [Summation; 2],
+    graphs: [&'a Graph; 2],
+    followers: [Follower<'a>; 2],
     image: Option<Segment>,
     criteria: Criteria,
     shared: &'w SharedRuns<Polyline>,
@@ -130,29 +148,38 @@ impl Walk<'_, '_> {
     }
 
     fn follow(&self, side: usize, window: usize, budget: Budget) -> Result<Option<Arc<Polyline>>, Halt> {
-        let (model, space) = (&self.models[side], self.task.space);
-        let curvature = heuristics::exact::CURVATURE_SHARE * self.criteria.tolerance;
-        let line = Line {
-            graph: model.graph(),
-            image: &space.image,
-            inputs: &space.inputs,
-            summation: self.summations[side],
-            curvature,
-            budget,
+        let (Space { image, inputs, .. }, range) = (self.task.space, self.range(window));
+        let run = || match self.followers[side] {
+            Follower::Cells(_) => Err(Halt::Unsupported),
+            Follower::Exact(summation) => {
+                let curvature = heuristics::exact::CURVATURE_SHARE * self.criteria.tolerance;
+                Line { graph: self.graphs[side], image, inputs, summation, curvature, budget }.follow(range)
+            }
+            Follower::Multiword(ref plan, error) => {
+                multiword::Line { plan, image, inputs, error, budget }.follow(range)
+            }
         };
-        let run = || line.follow(self.range(window));
-        (!model.is_piecewise_constant())
+        (!matches!(self.followers[side], Follower::Cells(_)))
             .then(|| self.shared.get(side, window, self.task.budget.memory, Polyline::numbers, run))
             .transpose()
     }
 
+    /// The part of a range from which the nearest point of the region is in it too.
+    fn witnesses_in(&self, range: Interval) -> Interval {
+        let end = |end: f64| Interval::point(self.task.space.axes[0].snap(range, end));
+        if range.is_empty() { range } else { end(range.low).hull(end(range.high)).meet(range) }
+    }
+
     /// Runs the integer models on each cell of a window.
     fn stretches(&self, range: Interval, budget: Budget) -> Result<Vec<Stretch>, Halt> {
-        let Some(cells) = &self.cells else { return Ok(vec![Stretch { range, inside: range, logits: [None, None] }]) };
+        let Some(cells) = &self.cells else {
+            return Ok(vec![Stretch { range, inside: self.witnesses_in(range), logits: [None, None] }]);
+        };
         let cells = cells.within(range);
         budget.check_numbers(cells.len() * (2 * self.criteria.classes + 16))?;
-        let mut models = [0, 1].map(|side| {
-            Some(&self.models[side]).filter(|model| model.is_piecewise_constant()).map(|model| model.trace.clone())
+        let mut models = self.followers.each_ref().map(|follower| match follower {
+            Follower::Cells(trace) => Some(trace.clone()),
+            Follower::Exact(_) | Follower::Multiword(..) => None,
         });
         let run = |LineCell { range, inside, changes }| {
             budget.check_time()?;
@@ -161,7 +188,7 @@ impl Walk<'_, '_> {
                 trace.update(changes.iter().copied());
                 Some(Logits { values: trace.output().into(), error: trace.error(trace.graph().output()) })
             });
-            Ok(Stretch { range, inside, logits })
+            Ok(Stretch { range, inside: self.witnesses_in(inside), logits })
         };
         cells.into_iter().map(run).collect()
     }
@@ -183,15 +210,15 @@ impl Parts for Walk<'_, '_> {
             criteria: self.criteria,
         };
         let mut survey = window.survey(budget)?;
-        for ((line, model), role) in window.lines.iter().zip(&self.models).zip(ROLES) {
-            let name = |id: usize| format!("{role} {}", if id == 0 { "clip" } else { &model.graph().nodes()[id].name });
+        for ((line, graph), role) in window.lines.iter().zip(self.graphs).zip(ROLES) {
+            let name = |id: usize| format!("{role} {}", if id == 0 { "clip" } else { &graph.nodes()[id].name });
             survey.splits.extend(line.iter().flat_map(|line| &line.kinks).map(|(&id, &count)| (name(id), count)));
         }
         Ok(survey)
     }
 
     fn point(&self, name: f64) -> Point {
-        [name].into()
+        self.task.space.snap(&self.task.space.whole, [name])
     }
 
     fn curve(&self, done: usize, segments: &[Segment]) -> Option<FactorCurve> {
@@ -202,6 +229,6 @@ impl Parts for Walk<'_, '_> {
             same_class: None,
         };
         let segments = segments.iter().copied().chain((done..self.count()).map(unseen)).chain(self.image);
-        Some(FactorCurve::new(anchor(self.task.space), segments.collect()))
+        self.task.space.is_line_of_images().then(|| FactorCurve::new(anchor(self.task.space), segments.collect()))
     }
 }

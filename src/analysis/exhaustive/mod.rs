@@ -5,11 +5,13 @@
 //! once all of it is surveyed, and intervals stand for the others. Soundness depends on all of it.
 
 mod driver;
+mod image;
 mod line;
 mod stuck;
 mod survey;
 mod window;
 
 pub use driver::SharedRuns;
+pub use image::run_image;
 pub use line::{can_walk_line, coarse_curve, walk_line};
 pub use stuck::{Runs, run_stuck_pixels};

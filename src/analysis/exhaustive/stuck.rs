@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::{
     driver::{Parts, SharedRuns, survey_all},
-    survey::{ClassStatus, Survey},
+    survey::Survey,
 };
 use crate::{
     analysis::{
@@ -85,7 +85,7 @@ impl StuckPixels<'_, '_> {
             let (indices, values): (Vec<_>, Vec<_>) =
                 changes.iter().map(|&(index, value)| (index, value as f32)).unzip();
             model.set(&indices, &values);
-            Ok(model.read().logits)
+            Ok(model.read(budget)?.logits)
         };
         inputs.iter().map(run).collect()
     }
@@ -107,21 +107,8 @@ impl Parts for StuckPixels<'_, '_> {
         };
         let (runs, mut survey) = ([runs(0)?, runs(1)?], Survey::new(classes));
         for (place, number) in self.numbers(part).enumerate() {
-            let logits = runs.each_ref().map(|runs| &runs[place]);
-            survey.take(
-                &[0, 1].map(|side| Reading::new(logits[side].clone(), self.models[side].compared)),
-                Some(number as f64),
-            );
-            let class = match self.rule.breach(logits) {
-                Some(_) => ClassStatus::Broken,
-                None if self.rule.holds_at(logits) => ClassStatus::Proved,
-                None if self.rule.without_allowances().holds_at(logits) => ClassStatus::LacksRoom,
-                None => ClassStatus::Unknown,
-            };
-            survey
-                .breaches
-                .extend((class > survey.proofs.class && class == ClassStatus::Broken).then_some(number as f64));
-            (survey.proofs.class, survey.sets) = (survey.proofs.class.max(class), survey.sets + 1);
+            let readings = [0, 1].map(|side| Reading::new(runs[side][place].clone(), self.models[side].compared));
+            survey.visit(&readings, self.rule, number as f64);
         }
         Ok(survey)
     }

@@ -3,7 +3,10 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    analysis::job::{Reading, Segment},
+    analysis::{
+        job::{Reading, Segment},
+        question::ClassRule,
+    },
     numeric::{Interval, rounding::add_up},
 };
 
@@ -57,7 +60,7 @@ impl Proofs {
 /// A point of a part is named by one number: its coordinate on a line, or its place in a list.
 pub struct Survey {
     pub proofs: Proofs,
-    /// For each end, the best value seen and where.
+    /// For each end, the best value that is surely attained, and where.
     pub best: Vec<(f64, f64)>,
     /// Points at which `same_class` breaks.
     pub breaches: Vec<f64>,
@@ -78,6 +81,20 @@ impl Survey {
         }
     }
 
+    /// Takes in one point of a finite set.
+    pub fn visit(&mut self, readings: &[Reading; 2], rule: ClassRule, name: f64) {
+        self.take(readings, Some(name));
+        let logits = readings.each_ref().map(|reading| &reading.logits);
+        let class = match rule.breach(logits) {
+            Some(_) => ClassStatus::Broken,
+            None if rule.holds_at(logits) => ClassStatus::Proved,
+            None if rule.without_allowances().holds_at(logits) => ClassStatus::LacksRoom,
+            None => ClassStatus::Unknown,
+        };
+        self.breaches.extend((class > self.proofs.class && class == ClassStatus::Broken).then_some(name));
+        (self.proofs.class, self.sets) = (self.proofs.class.max(class), self.sets + 1);
+    }
+
     /// Takes in both models' outputs at a point, which is a witness if it has a name. Returns the
     /// discrepancy there, and a bound on it.
     pub fn take(&mut self, [original, variant]: &[Reading; 2], name: Option<f64>) -> [f64; 2] {
@@ -87,7 +104,7 @@ impl Survey {
             let range = (Interval::point(a) - Interval::point(b)).widen(error);
             self.proofs.variant_range[class] =
                 self.proofs.variant_range[class].hull(Interval::point(b).widen(variant.error));
-            for (end, value, bound) in [(2 * class, a - b, range.high), (2 * class + 1, b - a, -range.low)] {
+            for (end, value, bound) in [(2 * class, range.low, range.high), (2 * class + 1, -range.high, -range.low)] {
                 self.proofs.ends[end] = self.proofs.ends[end].max(bound);
                 if let Some(name) = name.filter(|_| value > self.best[end].0) {
                     self.best[end] = (value, name);

@@ -141,8 +141,8 @@ impl Window {
                 .map(|(&a, &b)| Interval::point(b) - Interval::point(a));
             if compared[side] == Outputs::Logits { 0.0 } else { moves.fold(Interval::EMPTY, Interval::hull).width() }
         });
-        let steps =
-            ((spreads[0].max(spreads[1]) / tolerance.sqrt()).ceil() as usize).clamp(1, heuristics::exact::MOST_STEPS);
+        let steps = ((2.0 * spreads[0].max(spreads[1]) / tolerance.sqrt()).ceil() as usize)
+            .clamp(1, heuristics::exact::MOST_STEPS);
         let (mut segment, [first, last]) =
             (Segment { factors: piece.range, witnessed: 0.0, proved: 0.0, same_class }, ends);
         let between = (1..steps)

@@ -51,10 +51,12 @@ impl Allowance {
         let Protocol { outputs, least_runs, factor } = if is_coarse { COARSE } else { FLOAT32 };
         let last = &nodes[graph.output()];
         // The last rounding can hide by luck. So can a tipped code, between two steps of the output.
-        let (mut moved, mut least) = match last.op {
-            Op::Dequantize(_) => (0.0f64, 0.0f64),
-            _ => (last.precision.unit_roundoff() * exact.iter().fold(0.0f64, |most, x| x.abs().max(most)), 0.0),
+        let last_rounding = match last.op {
+            Op::Dequantize(_) => 0.0,
+            _ => last.precision.unit_roundoff() * exact.iter().fold(0.0f64, |most, x| x.abs().max(most)),
         };
+        // In float32 it also counts as a move, which keeps the allowance steady from one input to the next.
+        let (mut moved, mut least) = (if is_coarse { 0.0 } else { last_rounding }, 0.0f64);
         for run in 0..outputs.div_ceil(exact.len()).max(least_runs) {
             let shipped = run_as_shipped(graph, input, run as u64, tipping);
             moved = shipped.outputs.iter().zip(exact).fold(moved, |most, (a, b)| (a - b).abs().max(most));
@@ -68,7 +70,7 @@ impl Allowance {
                 break;
             }
         }
-        Self { logits: least.max(factor * moved), moved: moved.max(least / factor) }
+        Self { logits: least.max(factor * moved + last_rounding), moved: moved.max(least / factor) }
     }
 
     /// The allowance at another point, if the move there takes more than half of this one. A smaller

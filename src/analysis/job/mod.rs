@@ -21,7 +21,7 @@ mod witnesses;
 pub use allowance::{Allowance, Allowances};
 pub use best_points::{BestPoints, End, Sample, ranges_of};
 pub use factor_curve::{FactorCurve, Segment};
-pub use model_runner::{ModelRunner, ROLES, Reading, SIGNS, differences};
+pub use model_runner::{ModelRunner, ROLES, Reading, SIGNS, differences, discrepancy};
 pub use monitor::{Checkpoint, Monitor, Progress, Unwatched};
 pub use outcome::{Agreement, Obstacle, Outcome, Sampled, Stopped};
 pub use set_counts::{LayerSets, Origin};

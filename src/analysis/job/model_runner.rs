@@ -2,19 +2,11 @@
 
 use crate::{
     analysis::question::{Logits, Outputs, Space},
-    domain::{
-        Budget,
-        forward::{DoubleDouble, ErrorTracking, FreeInputs, Pass},
-        skeleton::Skeleton,
-        tighten::Tightening,
-    },
+    domain::{Budget, Halt, exact::can_follow, multiword},
     eval::{Summation, Trace, bit_true_nodes, gradient, softmax},
     graph::{Graph, Quantizer},
     heuristics,
-    numeric::{
-        Interval,
-        rounding::{inflate, length},
-    },
+    numeric::{Interval, rounding::inflate},
 };
 
 /// The sign with which the original, and the variant, enter a difference.
@@ -31,8 +23,10 @@ pub struct ModelRunner<'a> {
     pub quantizers: Option<Vec<Quantizer>>,
     /// What is applied to the model's own outputs.
     pub compared: Outputs,
-    /// Whether the trace is too coarse for the tolerance, so that readings need twice the precision.
-    is_trace_coarse: bool,
+    /// For a deep model, whose trace has too large a bound on its error: the error to aim for in many words.
+    pub multiword_error: Option<f64>,
+    /// Its last runs in many words, each with its input: one on the image, and one elsewhere.
+    precise_runs: [Option<(Vec<f64>, Logits)>; 2],
     image: &'a [f32],
     moved: Vec<usize>,
 }
@@ -67,13 +61,15 @@ impl<'a> ModelRunner<'a> {
     /// Raises the precision if the plain one would use up much of the tolerance.
     pub fn new(graph: &'a Graph, image: &'a [f32], compared: Outputs, tolerance: f64) -> Self {
         let mut trace = Trace::new(graph, image);
-        let is_coarse =
-            |trace: &Trace| trace.error(graph.output()) > heuristics::forward::ROUNDING_SHARE_OF_POINT * tolerance;
-        if is_coarse(&trace) {
+        let bearable = heuristics::forward::ROUNDING_SHARE_OF_POINT * tolerance;
+        let excess = |trace: &Trace| trace.error(graph.output()) / bearable;
+        if excess(&trace) > 1.0 && (excess(&trace) < heuristics::multiword::MOST_COMPENSATION || !can_follow(graph)) {
             trace = Trace::with_summation(graph, image, Summation::Compensated);
         }
+        let is_deep = excess(&trace) > 1.0 && can_follow(graph);
         Self {
-            is_trace_coarse: is_coarse(&trace) && DoubleDouble::helps(graph),
+            multiword_error: is_deep.then_some(heuristics::multiword::TOLERANCE_SHARE * tolerance),
+            precise_runs: [None, None],
             trace,
             quantizers: graph.input_quantizers(),
             compared: compared.after(graph),
@@ -110,33 +106,43 @@ impl<'a> ModelRunner<'a> {
         self.trace.update(back.chain(indices.iter().copied().zip(values.iter().copied())));
     }
 
-    pub fn read(&self) -> Reading {
-        self.is_trace_coarse.then(|| self.read_precisely()).flatten().unwrap_or_else(|| self.glance())
+    /// The memory of its trace.
+    pub fn bytes(&self) -> usize {
+        size_of::<f64>() * self.graph().values()
     }
 
-    /// Reads the trace as it is, however large its bound on the error.
+    pub fn is_deep(&self) -> bool {
+        self.multiword_error.is_some()
+    }
+
+    /// Reads the model within the tolerance, which takes a deep one a run in many words.
+    pub fn read(&mut self, budget: Budget) -> Result<Reading, Halt> {
+        let Some(error) = self.multiword_error else { return Ok(self.glance()) };
+        let (input, shape) = (self.trace.values(0), self.graph().input_shape());
+        let is_moved = self.moved.iter().any(|&index| input[shape.stored_index(index)] != f64::from(self.image[index]));
+        let logits = match &mut self.precise_runs[usize::from(is_moved)] {
+            Some((known, logits)) if known == input => logits,
+            slot => {
+                let (values, error) = multiword::evaluate(&self.trace, error, budget)?;
+                &slot.insert((input.into(), Logits { values, error })).1
+            }
+        };
+        Ok(Reading::new(logits.clone(), self.compared))
+    }
+
+    /// Reads the trace as it is, however large its bound on the error. The error itself is small.
     pub fn glance(&self) -> Reading {
         let logits = Logits { values: self.trace.output().into(), error: self.trace.error(self.graph().output()) };
         Reading::new(logits, self.compared)
     }
 
-    /// A pass with no free input evaluates the model.
-    fn read_precisely(&self) -> Option<Reading> {
-        let mut skeleton = Skeleton::new(Vec::new(), Vec::new());
-        let pass = Pass {
-            trace: &self.trace,
-            inputs: &FreeInputs::default(),
-            role: "",
-            tightening: Tightening::AFFINE,
-            error_tracking: ErrorTracking::Ball,
-            arithmetic: &DoubleDouble,
-            budget: Budget::UNLIMITED,
-        };
-        let forms = pass.run(&mut skeleton).ok()?;
-        let error = length(&forms.iter().map(|form| form.error).collect::<Vec<_>>());
-        let values = forms.iter().map(|form| form.coefficients[0]).collect();
-        (skeleton.units.is_empty() && error < self.trace.error(self.graph().output()))
-            .then(|| Reading::new(Logits { values, error }, self.compared))
+    /// How many neurons are flat at one of two points and not at the other.
+    pub fn kinks_between(&mut self, space: &Space, points: [&[f64]; 2]) -> usize {
+        let [first, second] = points.map(|point| {
+            self.go_to(space, point);
+            self.trace.phases()
+        });
+        first.into_iter().zip(second).filter(|(first, second)| first != second).count()
     }
 
     /// The slope of one compared output along each axis, at the point where the model is.
@@ -159,11 +165,12 @@ pub fn differences(readings: &[Reading]) -> Vec<f64> {
     (0..readings[0].outputs.len()).map(difference).collect()
 }
 
-/// Runs each model on a point.
-pub fn read_all(models: &mut [ModelRunner], space: &Space, point: &[f64]) -> Vec<Reading> {
-    let read = |model: &mut ModelRunner| {
-        model.go_to(space, point);
-        model.read()
-    };
-    models.iter_mut().map(read).collect()
+/// The largest magnitude of those differences.
+pub fn discrepancy(readings: &[Reading]) -> f64 {
+    differences(readings).into_iter().fold(0.0, |largest, difference| difference.abs().max(largest))
+}
+
+/// Reads each model where it is. A deep one that the budget does not allow for is only glanced at.
+pub fn read_all(models: &mut [ModelRunner], budget: Budget) -> Vec<Reading> {
+    models.iter_mut().map(|model| model.read(budget).unwrap_or_else(|_| model.glance())).collect()
 }

@@ -10,7 +10,7 @@ use super::{
     verdict::Verdict,
 };
 use crate::{
-    analysis::question::Stop,
+    analysis::question::{Settings, Stop},
     domain::Halt,
     numeric::{Interval, rounding::add_up},
 };
@@ -98,9 +98,30 @@ impl Job<'_, '_> {
             return;
         };
         self.allowances = allowances;
-        if self.agreement == Agreement::Proved && self.task.settings.require.same_class {
-            (self.agreement, self.lacks_room) = (Agreement::Unknown, true);
+        self.has_stale_proofs = true;
+        if self.task.settings.require.same_class {
+            if self.agreement == Agreement::Proved {
+                (self.agreement, self.lacks_room) = (Agreement::Unknown, true);
+            }
+            let segments = self.curve.iter_mut().flat_map(|curve| &mut curve.segments);
+            segments.for_each(|segment| _ = segment.same_class.take_if(|is_same| *is_same));
         }
+    }
+
+    /// Whether to prove the job again, with room for an allowance that has risen since. If so, it is ready for that.
+    pub fn takes_another_pass(&mut self, outcome: &Outcome) -> bool {
+        let Settings { require, stop, .. } = *self.task.settings;
+        let may_gain = match stop {
+            Stop::Verdict => outcome.verdict(&require) == Verdict::Undecided,
+            Stop::Tolerance => require.same_class && (self.wants_agreement() || self.curve.is_some()),
+        };
+        let is_due = std::mem::take(&mut self.has_stale_proofs)
+            && may_gain
+            && self.task.time_left() > self.task.started.elapsed();
+        if is_due {
+            (self.rule, self.lacks_room) = (self.rule_with_allowances(), false);
+        }
+        is_due
     }
 
     fn reason_to_stop(&self, outcome: &Outcome, halt: Option<Halt>) -> (Stopped, Option<Obstacle>) {

@@ -17,6 +17,7 @@ use super::{
 use crate::{
     analysis::question::{ClassRule, Logits, Movers, Outputs, Point, Requirement, Stop},
     domain::{Budget, Halt, interval},
+    graph::Quantizer,
     heuristics,
     numeric::{Interval, rounding::add_down},
 };
@@ -55,6 +56,8 @@ pub struct Job<'j, 'a> {
     /// Whether the allowances keep `same_class` from being proved. The rule then goes on without
     /// them, since a breach may still be found.
     pub lacks_room: bool,
+    /// Whether its proofs left room for a smaller allowance than it now has.
+    pub(super) has_stale_proofs: bool,
     pub obstacle: Option<Obstacle>,
     pub unchecked_bound: Option<f64>,
     /// Holds the variant's outputs, once a method has bounded them.
@@ -89,7 +92,15 @@ impl<'j, 'a> Job<'j, 'a> {
             allowances.widen_over_region(task, &mut models);
         }
         let is_image = start[..] == task.space.centre[..];
-        let at_start = if is_image { on_image.clone() } else { read_all(&mut models, task.space, &start) };
+        models
+            .iter_mut()
+            .for_each(|model| if is_image { model.go_to_image() } else { model.go_to(task.space, &start) });
+        // Elsewhere the start is only one witness among many, for which a deep model's costly run is wasted.
+        let is_basis_of_proof = task.space.is_line_of_images() || task.settings.require.same_class;
+        let at_start = match is_basis_of_proof {
+            true => read_all(&mut models, task.budget),
+            false => models.iter().map(ModelRunner::glance).collect(),
+        };
         Self {
             best_points: BestPoints::new(&start, on_image[0].outputs.len()),
             sets: SetCounts::new(),
@@ -99,6 +110,7 @@ impl<'j, 'a> Job<'j, 'a> {
                 allowances: allowances.0.map(|allowance| allowance.logits),
             },
             lacks_room: false,
+            has_stale_proofs: false,
             obstacle: None,
             unchecked_bound: None,
             variant_range: None,
@@ -128,6 +140,11 @@ impl<'j, 'a> Job<'j, 'a> {
 
     pub fn ends(&self) -> impl Iterator<Item = End> + Clone + use<> {
         End::all(self.classes())
+    }
+
+    /// Those of the models that are constant on cells.
+    pub fn input_quantizers(&self) -> Vec<Quantizer> {
+        self.models.iter().flat_map(|model| model.quantizers.clone()).flatten().collect()
     }
 
     pub fn compared(&self) -> Outputs {
@@ -177,7 +194,11 @@ impl<'j, 'a> Job<'j, 'a> {
             (Stop::Verdict, Some(limit)) => {
                 // Once the allowance rules a pass out, all that is left is to rule out a failure.
                 let passing = add_down(limit, -self.allowance());
-                (if self.best_points.largest() <= passing { passing } else { limit }).max(witnessed + floor + 1e-9)
+                // The allowance may yet rise when it is measured at the witness.
+                let room = passing - self.best_points.largest();
+                let spare = (heuristics::rounds::SPARE_ALLOWANCES * self.allowance())
+                    .min(heuristics::rounds::SPARE_ROOM * room);
+                (if room >= 0.0 { passing - spare } else { limit }).max(witnessed + floor + 1e-9)
             }
             (Stop::Verdict, None) if same_class => f64::MAX,
             _ => witnessed + (heuristics::rounds::TOLERANCE_SHARE * self.task.settings.tolerance).max(floor),

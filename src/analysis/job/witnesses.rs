@@ -2,12 +2,15 @@
 
 use super::{
     best_points::Sample,
-    model_runner::{Reading, differences, read_all},
+    model_runner::{ModelRunner, Reading, differences, discrepancy, read_all},
     outcome::Agreement,
     state::{Job, Replayed},
+    task::Task,
 };
 use crate::{
     analysis::question::{Point, Stop},
+    domain::Budget,
+    heuristics,
     numeric::rounding::gamma,
 };
 
@@ -23,27 +26,44 @@ impl Job<'_, '_> {
 
     /// Runs the models on a point, and keeps what that shows.
     pub fn replay(&mut self, point: &Point) -> Vec<Reading> {
-        let readings = read_all(&mut self.models, self.task.space, point);
+        self.models.iter_mut().for_each(|model| model.go_to(self.task.space, point));
+        let mut readings: Vec<_> = self.models.iter().map(ModelRunner::glance).collect();
+        if self.has_deep_model() && self.may_fail_anew(&readings) {
+            readings = read_all(&mut self.models, self.task.budget);
+        }
         self.record(point, &readings);
         readings
     }
 
+    pub fn has_deep_model(&self) -> bool {
+        self.models.iter().any(ModelRunner::is_deep)
+    }
+
+    /// Whether these readings, taken as exact, break a requirement that no witness breaks yet.
+    fn may_fail_anew(&self, readings: &[Reading]) -> bool {
+        let [original, variant] = readings else { return false };
+        let limit = self.task.settings.require.max_discrepancy.filter(|&limit| self.replayed.proved() <= limit);
+        limit.is_some_and(|limit| discrepancy(readings) > limit)
+            || self.wants_agreement() && self.rule.seems_broken([&original.logits, &variant.logits])
+    }
+
     /// Keeps what the models' own readings at a point show.
     pub fn record(&mut self, point: &Point, readings: &[Reading]) {
-        let differences = differences(readings);
-        let largest = differences.iter().fold(0.0f64, |largest, difference| difference.abs().max(largest));
+        let (differences, largest) = (differences(readings), discrepancy(readings));
         let error: f64 = readings.iter().map(|reading| reading.error).sum();
         // A code in doubt can put an output a whole step from any value that it really takes.
-        let is_doubtful =
-            error > self.noticeable_error() && self.models.iter().any(|model| model.graph().has_quantizers());
-        if !is_doubtful || self.best_points.largest() == f64::NEG_INFINITY {
+        let stepped = readings.iter().zip(&self.models).filter(|(_, model)| model.graph().has_quantizers());
+        let is_doubtful = stepped.map(|(reading, _)| reading.error).sum::<f64>() > self.noticeable_error();
+        let is_shown = !is_doubtful || self.best_points.largest() == f64::NEG_INFINITY;
+        if is_shown {
             self.best_points.offer(point, &differences);
         }
         // The subtraction rounds once.
         let error = if error == 0.0 && readings.len() == 1 { 0.0 } else { error + gamma(2) * (largest + error) };
         let replayed = Replayed { point: point.clone(), discrepancy: largest, error };
         let strength = |replayed: &Replayed| (replayed.proved(), replayed.discrepancy, -replayed.error);
-        if largest.is_finite() && strength(&replayed) > strength(&self.replayed) {
+        let counts = is_shown || replayed.proved() > self.replayed.proved();
+        if counts && largest.is_finite() && strength(&replayed) > strength(&self.replayed) {
             self.replayed = replayed;
         }
         if let ([original, variant], Agreement::Unknown) = (readings, &self.agreement) {
@@ -110,7 +130,15 @@ impl Job<'_, '_> {
     /// Replays the best point, unless it is the witness already.
     pub fn confirm(&mut self) {
         let best = self.best_points.point(self.best_points.best()).clone();
-        if best != self.replayed.point {
+        if self.has_deep_model() {
+            let Task { settings, monitor, started, .. } = self.task;
+            let overtime = 1.0 + heuristics::multiword::OVERTIME;
+            let is_over =
+                || monitor.should_stop() || started.elapsed().as_secs_f64() > overtime * settings.time.as_secs_f64();
+            self.models.iter_mut().for_each(|model| model.go_to(self.task.space, &best));
+            let readings = read_all(&mut self.models, Budget { is_over: &is_over, ..self.task.budget });
+            self.record(&best, &readings);
+        } else if best != self.replayed.point {
             self.replay(&best);
         }
     }

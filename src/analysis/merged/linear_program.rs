@@ -51,10 +51,7 @@ impl LinearProgram {
             let symbol = skeleton.symbol_of(index);
             let mut rows = Vec::new();
             if let Some(pair) = unit.pair {
-                rows.push((
-                    vec![(symbol, 1.0), (skeleton.symbol_of(pair.unit), -pair.scale.abs())],
-                    Interval::new(-pair.error, pair.error),
-                ));
+                rows.push((vec![(symbol, 1.0), (skeleton.symbol_of(pair.unit), -pair.scale.abs())], pair.gap));
             }
             if unit.curve == Curve::Relu {
                 let z = polytope.add_column(Interval::new(bounds.low.min(bounds.high), bounds.high));

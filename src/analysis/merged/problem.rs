@@ -84,6 +84,10 @@ impl MergedProblem {
                 }
             }
             model.go_to_image();
+            if side == 0 && tightening.steps.is_some() && !space.can_be_tiled() {
+                // No smaller box will come to mend what a near copy's own tightening misses.
+                skeleton.stable_relus = Some(Vec::new());
+            }
             let (trace, role) = (&model.trace, ROLES[side]);
             let pass =
                 Pass { trace, inputs: &space.inputs, role, tightening, error_tracking, arithmetic: &Float64, budget };
@@ -93,6 +97,7 @@ impl MergedProblem {
             }
             logits[side] = Some(forms);
         }
+        skeleton.stable_relus = None;
         let mut outputs = logits.clone();
         for ((forms, name), model) in outputs.iter_mut().zip(["original softmax", "variant softmax"]).zip(&job.models) {
             if let (Some(logits), Outputs::Probabilities) = (&forms, model.compared) {

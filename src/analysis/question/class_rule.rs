@@ -147,6 +147,11 @@ impl ClassRule {
         (classes[0] != classes[1] && original.lead(classes[0]) >= self.margin).then_some(classes)
     }
 
+    /// Whether it breaks if the logits are taken as exact.
+    pub fn seems_broken(&self, logits: [&Logits; 2]) -> bool {
+        self.breach(logits.map(|logits| Logits { error: 0.0, ..logits.clone() }).each_ref()).is_some()
+    }
+
     pub fn without_allowances(self) -> Self {
         Self { allowances: [0.0; 2], ..self }
     }

@@ -20,13 +20,16 @@ pub fn choose_relu_split(
     excess: f64,
 ) -> Option<Decision> {
     use heuristics::{branching::*, inputs::*};
-    let (units, inputs) = (&subproblem.merged.skeleton.units, space.axes.len());
+    let skeleton = &subproblem.merged.skeleton;
+    let (units, inputs) = (&skeleton.units, space.axes.len());
     let score = |unit: usize| scores[unit].actual + POTENTIAL_FOR_RELU * scores[unit].potential;
     let unstable = (0..scores.len()).filter(|&unit| scores[unit].is_unstable);
-    let (relus, others): (Vec<_>, Vec<_>) = unstable.partition(|&unit| units[unit].curve == Curve::Relu);
+    // Splitting a paired ReLU would part it from its partner.
+    let (relus, others): (Vec<_>, Vec<_>) =
+        unstable.partition(|&unit| units[unit].curve == Curve::Relu && units[unit].pair.is_none());
     let [relu_score, other_score] = [&relus, &others].map(|units| units.iter().map(|&unit| score(unit)).sum::<f32>());
     let usual_weight = scores.iter().map(|scores| scores.weight.abs()).sum::<f32>() / scores.len() as f32;
-    let is_few = has_few_relus(&subproblem.merged.skeleton, scores);
+    let is_few = has_few_relus(skeleton, scores);
     let top = highest(&relus, if is_few { 1 } else { 3 }, score);
     let split = |&unit: &usize| {
         let scale = scores[unit].weight.abs().max(LEAST_MULTIPLIER_SHARE * usual_weight);
@@ -56,12 +59,16 @@ pub fn choose_relu_split(
 
 /// Each unit's looseness is shared among the axes and directions that move it, and the one with the most is split.
 pub fn choose_input_split(space: &Space, subproblem: &Subproblem, answers: &[Answer]) -> Decision {
-    use heuristics::branching::{RESTRICT_BELOW, SLOPE_WEIGHT};
+    use heuristics::branching::{NEAR_COPY_SHARE, RESTRICT_BELOW, SLOPE_WEIGHT};
     let skeleton = &subproblem.merged.skeleton;
     let widths: Vec<_> = subproblem.part.iter().map(|range| range.width()).collect();
     let shares = widths.iter().zip(&skeleton.region).filter(|(_, whole)| whole.width() > 0.0);
     let volume_share: f64 = shares.map(|(width, whole)| width / whole.width()).product();
-    let (mut axes, directions) = looseness(space, subproblem, answers, &widths);
+    let pairs = skeleton.units.iter().filter(|unit| unit.pair.is_some()).count();
+    let (mut axes, directions) = match pairs as f64 > NEAR_COPY_SHARE * skeleton.units.len() as f64 {
+        true => (instability(skeleton, &widths), Vec::new()),
+        false => looseness(space, subproblem, answers, &widths),
+    };
     for (axis, score) in axes.iter_mut().enumerate() {
         *score +=
             SLOPE_WEIGHT * widths[axis] * answers.iter().map(|answer| answer.plane.slopes[axis].abs()).sum::<f64>();
@@ -125,6 +132,17 @@ fn looseness(space: &Space, subproblem: &Subproblem, answers: &[Answer], widths:
         *score *= share / spans().map(|span| span * span).sum::<f64>().sqrt();
     }
     (axes, directions)
+}
+
+/// The same for a near copy. Its bound falls only as pairs turn stable, and a pair widens all later ones,
+/// which its own score does not show. So each counts alike, for the share of its width that an axis makes.
+fn instability(skeleton: &Skeleton, widths: &[f64]) -> Vec<f64> {
+    let mut axes = vec![0.0; widths.len()];
+    for partner in skeleton.units.iter().filter_map(|unit| unit.pair).map(|pair| pair.unit) {
+        let width = skeleton.units[partner].bounds.width();
+        skeleton.input_slopes(partner).for_each(|(axis, slope)| axes[axis] += slope.abs() * widths[axis] / width);
+    }
+    axes
 }
 
 /// The units with the highest scores, best first.

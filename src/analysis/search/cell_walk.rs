@@ -66,7 +66,7 @@ impl Search<'_, '_, '_> {
     pub fn sample_cells(&mut self, merged: &MergedProblem) -> Result<(), Halt> {
         let planes = merged.planes(self.job.ends().map(Goal::End), self.job.task.budget);
         self.state.position.stage = TileStage::Listing(planes.iter().map(|plane| plane.top).collect());
-        let quantizers: Vec<_> = self.job.models.iter().flat_map(|model| model.quantizers.clone()).flatten().collect();
+        let quantizers = self.job.input_quantizers();
         self.job.obstacle =
             Some(Obstacle::Cells { log10_count: log10_cells_of_images(self.job.task.space, &quantizers) });
         self.bound_with_roundings();
@@ -74,7 +74,7 @@ impl Search<'_, '_, '_> {
     }
 
     /// Bounds the whole region once, with a unit for each rounding, if those stay few enough.
-    fn bound_with_roundings(&mut self) {
+    pub fn bound_with_roundings(&mut self) {
         if self.state.position.ceiling.is_some() {
             return;
         }

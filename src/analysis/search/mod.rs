@@ -7,6 +7,7 @@
 
 mod bounding;
 mod branching;
+mod cell_boxes;
 mod cell_walk;
 mod checkpoint;
 mod exact;

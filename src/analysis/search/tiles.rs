@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     analysis::{
-        attack::ascent,
+        attack::{ascent, tournament},
         cells::{Grid, Levels},
         job::{Checkpoint, Job, Obstacle, Outcome},
         merged::{Goal, MergedProblem, Models, SharedPass},
@@ -32,9 +32,14 @@ pub fn run(job: &mut Job, shared: &mut SharedPass, resume: Option<&Checkpoint>) 
 
 impl Search<'_, '_, '_> {
     fn work_through_tiles(&mut self, shared: &mut SharedPass) -> Result<(), Halt> {
+        let mut has_attacked = false;
         if !self.job.task.space.can_be_tiled() && self.state.position.stage == TileStage::Untouched {
             // The skeleton may never be finished, so look for a failure first.
-            ascent::ascend(self.job, heuristics::attack::FIRST_ASCENT)?;
+            tournament::hold(self.job, heuristics::attack::SHORT)?;
+            has_attacked = tournament::is_hopeless(self.job);
+            if has_attacked {
+                tournament::hold(self.job, heuristics::attack::LONG)?;
+            }
         }
         let mut given_up = Ok(());
         while let Some(tile) = self.state.position.tiles.last().cloned() {
@@ -43,6 +48,14 @@ impl Search<'_, '_, '_> {
             }
             if tile.len() > 1 {
                 self.job.announce();
+            }
+            let is_box = self.state.position.stage == TileStage::Untouched && self.is_box_of_cells(&tile);
+            if let Some(halves) = self.halves(&tile).filter(|_| is_box) {
+                let is_discarded = self.discard_box(&tile)?;
+                self.state.position.tiles.pop();
+                self.state.position.tiles.extend(halves.into_iter().filter(|_| !is_discarded));
+                self.tick()?;
+                continue;
             }
             match MergedProblem::build(self.job, &tile, self.tightening(), Models::Real, shared) {
                 Ok((merged, variant_range)) => {
@@ -70,8 +83,8 @@ impl Search<'_, '_, '_> {
             (self.state.position.stage, self.state.position.next_cell) = (TileStage::Untouched, 0);
             self.tick()?;
         }
-        if given_up.is_err() {
-            ascent::ascend(self.job, heuristics::attack::LAST_ASCENT)?;
+        if given_up.is_err() && !has_attacked {
+            tournament::hold(self.job, heuristics::attack::LONG)?;
         }
         if !self.state.position.doubts_class {
             self.job.prove_agreement();
@@ -110,7 +123,7 @@ impl Search<'_, '_, '_> {
         let is_line = space.axes.len() <= 1 && !space.has_levels();
         let is_star = self.job.task.settings.method == Method::Star;
         let strategy = if is_piecewise && (is_star || is_line) { Strategy::Exact } else { Strategy::BranchAndBound };
-        let quantizers: Vec<_> = self.job.models.iter().flat_map(|model| model.quantizers.clone()).flatten().collect();
+        let quantizers = self.job.input_quantizers();
         if self.state.position.stage != TileStage::Listed {
             if !quantizers.is_empty() && !space.inputs.is_box() {
                 self.sample_cells(&merged)?;

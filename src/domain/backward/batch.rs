@@ -212,7 +212,7 @@ impl<'a> Batch<'a> {
         let is_unstable = self.sides[index].as_ref().is_none_or(|sides| sides.split.0[lane] == 0.0);
         let (potential, actual) = match unit {
             _ if !is_unstable => (0.0, 0.0),
-            Unit { pair: Some(pair), .. } => (weight.abs() * pair.error, weight.abs() * pair.error),
+            Unit { pair: Some(pair), .. } => (weight.abs() * pair.gap.radius(), weight.abs() * pair.gap.radius()),
             Unit { curve: Curve::Relu, bounds, .. } => {
                 let z = self.mean_arguments[index].0[lane];
                 let under_chord = height * (1.0 - (z / bounds.high).max(z / bounds.low));

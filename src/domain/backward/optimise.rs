@@ -110,7 +110,9 @@ fn follow_unit(batch: &mut Batch, block: &Block, index: usize, step: &Step) {
     }
     if let Some(pair) = unit.pair {
         let shared = Wide(batch.values[skeleton.symbol_of(pair.unit)]) * pair.scale.abs();
-        values = sides.if_split(values, shared + weights.if_below(0.0, -pair.error, pair.error));
+        let distance = z - Wide(batch.scratch[pair.unit]) * pair.scale;
+        let [below, above] = pair.lines.map(|(slope, intercept)| distance * slope + intercept);
+        values = sides.if_split(values, shared + weights.if_below(0.0, below, above));
     }
     batch.values[symbol] = values.0;
 }

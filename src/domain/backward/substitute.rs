@@ -7,7 +7,7 @@
 
 use super::batch::{Batch, Sides};
 use crate::{
-    domain::skeleton::{Block, Curve, Pair, Unit},
+    domain::skeleton::{Block, Curve, Pair},
     numeric::{LANES, Wide, rounding::gamma, vectorised},
 };
 
@@ -36,6 +36,7 @@ vectorised!(
     pub fn sweep_back(batch: &mut Batch) -> Bound {
         let mut bound = Bound::default();
         batch.weights.fill([0.0; LANES]);
+        batch.scratch.fill([0.0; LANES]);
         batch.objective.iter().for_each(|&(symbol, weights)| batch.weights[symbol] = weights);
         if let Some(planes) = &mut batch.hull_planes {
             planes.clear();
@@ -60,7 +61,7 @@ vectorised!(
     }
 );
 
-/// Replaces a unit's symbol by a multiple of its argument, which it leaves in `scratch`, and a constant.
+/// Replaces a unit's symbol by a multiple of its argument, which it adds to `scratch`, and a constant.
 #[inline(always)]
 fn substitute_unit(batch: &mut Batch, block: &Block, index: usize, bound: &mut Bound) {
     let (skeleton, sides) = (batch.skeleton, batch.sides(index));
@@ -68,7 +69,7 @@ fn substitute_unit(batch: &mut Batch, block: &Block, index: usize, bound: &mut B
     let (mut weights, range) = (Wide(batch.weights[symbol]), skeleton.ranges[symbol]);
     if let Some(pair) = unit.pair {
         let moved = sides.if_split(0.0, weights);
-        move_to_partner(batch, unit, pair, moved, bound);
+        move_to_partner(batch, index, pair, moved, bound);
         weights = weights - moved;
     }
     let (multipliers, hull_constant, constant) = if matches!(unit.curve, Curve::Relu) {
@@ -80,16 +81,23 @@ fn substitute_unit(batch: &mut Batch, block: &Block, index: usize, bound: &mut B
     };
     bound.total += hull_constant + constant;
     bound.error += constant.abs() * batch.sum_error;
-    batch.scratch[index] = multipliers.0;
+    batch.scratch[index] = (Wide(batch.scratch[index]) + multipliers).0;
 }
 
-/// Puts a paired unit's weights on its partner's symbol, where they cancel.
+/// Puts a paired unit's weights on its partner's symbol, where they cancel, and on a line in their distance.
 #[inline(always)]
-fn move_to_partner(batch: &mut Batch, unit: &Unit, pair: Pair, moved: Wide, bound: &mut Bound) {
-    let partner = &mut batch.weights[batch.skeleton.symbol_of(pair.unit)];
+fn move_to_partner(batch: &mut Batch, index: usize, pair: Pair, moved: Wide, bound: &mut Bound) {
+    let (skeleton, [below, above]) = (batch.skeleton, pair.lines);
+    let partner = &mut batch.weights[skeleton.symbol_of(pair.unit)];
     *partner = (Wide(*partner) + moved * pair.scale.abs()).0;
-    bound.total += moved.abs() * pair.error;
-    bound.error += moved.abs() * (batch.sum_error * unit.size);
+    bound.total += moved * moved.if_below(0.0, below.1, above.1);
+    bound.error += moved.abs() * (batch.sum_error * skeleton.units[index].size);
+    for (index, factor) in [(index, 1.0), (pair.unit, -pair.scale)] {
+        let (unit, multipliers) = (&skeleton.units[index], moved * moved.if_below(0.0, below.0, above.0) * factor);
+        batch.scratch[index] = (Wide(batch.scratch[index]) + multipliers).0;
+        // These are first summed over all the units with this partner, and then as any multiplier is.
+        bound.error += multipliers.abs() * (unit.form_error + 2.0 * batch.sum_error * unit.size);
+    }
 }
 
 /// Returns the multipliers of the argument, and the constants of the hull plane and of the line.

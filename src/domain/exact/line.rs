@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use super::{
     deviations::{Deviations, LayerDeviations},
     hinge::{Kinks, scan_error},
+    polyline::Polyline,
     propagate::{Causes, Error, propagate},
 };
 use crate::{
@@ -20,35 +21,6 @@ use crate::{
         rounding::{gamma, inflate, length},
     },
 };
-
-/// A network's outputs along a line: straight between knots, to within `error`.
-#[derive(Clone, Debug, Default)]
-pub struct Polyline {
-    /// They never fall, and are at least two.
-    pub knots: Vec<f64>,
-    /// The outputs at each knot in turn.
-    values: Vec<f64>,
-    /// Bounds the Euclidean distance of [`Self::at`] from the true outputs.
-    pub error: f64,
-    /// How many kinks each node made.
-    pub kinks: BTreeMap<NodeId, u64>,
-}
-
-impl Polyline {
-    /// The coordinate lies within the knots.
-    pub fn at(&self, coordinate: f64) -> Vec<f64> {
-        let (next, count) =
-            (self.knots.partition_point(|&knot| knot < coordinate).max(1), self.values.len() / self.knots.len());
-        let (from, to) = (self.knots[next - 1], self.knots[next]);
-        let share = if from < to { (coordinate - from) / (to - from) } else { 0.0 };
-        let (before, after) = self.values[(next - 1) * count..][..2 * count].split_at(count);
-        before.iter().zip(after).map(|(a, b)| a + share * (b - a)).collect()
-    }
-
-    pub fn numbers(&self) -> usize {
-        self.knots.len() + self.values.len()
-    }
-}
 
 /// One network on the line of a region with one generator.
 pub struct Line<'a> {
@@ -124,7 +96,7 @@ impl<'a> Line<'a> {
             }
             Ok(_) | Err(Halt::Crowded | Halt::Memory) if halvings > 0 => {
                 let middle = self.end_at(f64::midpoint(ends[0].coordinate, ends[1].coordinate))?;
-                let values = self.graph.nodes().iter().map(|node| node.shape.len()).sum::<usize>();
+                let values = self.graph.values();
                 self.budget.check_numbers(values)?;
                 let inner = Self { budget: self.budget.less(size_of::<f64>() * values), ..*self };
                 inner.cover([ends[0], &middle], halvings - 1, polyline)?;
@@ -287,18 +259,16 @@ impl<'a> Span<'a> {
             });
         }
         if polyline.knots.is_empty() {
-            (polyline.knots, polyline.values) = (vec![from], start.into());
+            polyline.push(from, start);
         }
         let (mut at, mut values) = (0.0, start.to_vec());
         for &(position, row) in &order {
             values.iter_mut().zip(&slopes).for_each(|(value, slope)| *value += slope * (position - at));
             jumps(row).for_each(|(class, jump)| slopes[class] += jump);
             at = position;
-            polyline.knots.push((from + position * (to - from)).min(to));
-            polyline.values.extend(&values);
+            polyline.push((from + position * (to - from)).min(to), &values);
         }
-        polyline.knots.push(to);
-        polyline.values.extend(end);
+        polyline.push(to, end);
         // A knot is off by three roundings, which a slope of at most its size in the span multiplies.
         let knot_error =
             if from < to { gamma(4) * (from.abs() + to.abs()) / (to - from) * length(&sizes) } else { 0.0 };

@@ -5,11 +5,8 @@ use crate::{
     domain::skeleton::places,
     graph::{Conv, Scale, Shape, Window},
     heuristics,
-    numeric::{Product, Rows, vectorised},
+    numeric::{Columns, Product, vectorised},
 };
-
-/// Products are fastest on rows of whole vectors.
-const VECTOR: usize = 8;
 
 /// One convolution of a layer's deviations.
 pub struct Convolution<'a> {
@@ -26,32 +23,27 @@ impl Convolution<'_> {
     }
 
     /// One output pixel, on the channels that `is_live` picks, and on others where that costs less.
-    pub fn pixel(&self, pixel: usize, is_live: impl Fn(usize) -> bool, picked: &mut Vec<f32>) -> Deviations {
+    pub fn pixel(&self, pixel: usize, is_live: impl Fn(usize) -> bool) -> Deviations {
         let filter = &self.conv.filter;
         let most_rows = self.sources(pixel).map(|(_, source)| self.input[source].causes.len()).max().unwrap_or(0);
         let picks = filter.groups == 1 && most_rows >= heuristics::exact::FEWEST_SCREENED_ROWS;
-        let channels = if picks { padded(filter.outputs, is_live) } else { (0..filter.outputs as u32).collect() };
+        let columns = picks.then(|| Columns::new(&padded(filter.outputs, is_live))).flatten();
+        let channels =
+            columns.as_ref().map_or_else(|| (0..filter.outputs as u32).collect(), |columns| columns.chosen().into());
         let mut out =
             Deviations::zeros(self.sources(pixel).map(|(_, source)| &self.input[source].causes[..]), channels);
         if out.is_empty() {
             return Deviations::default();
         }
-        let width = out.channels.len();
         for (tap, source) in self.sources(pixel).map(|(tap, source)| (tap, &self.input[source])) {
             let targets: Vec<_> = places(&source.causes, &out.causes).collect();
-            if width == filter.outputs {
+            let Some(columns) = &columns else {
                 filter.add_product(tap, &source.channels, &source.values, &targets, &mut out.values);
                 continue;
-            }
-            picked.clear();
-            for &channel in &source.channels {
-                let weights = filter.row(tap, channel as usize).1;
-                picked.extend(out.channels.iter().map(|&output| weights[output as usize]));
-            }
-            let chosen: Vec<_> = (0..source.channels.len() as u32).collect();
-            let right = Rows { data: &picked[..], stride: width, chosen: &chosen };
-            Product { left: &source.values, left_steps: (chosen.len(), 1), right, targets: &targets, width }
-                .stream_to(&mut out.values, width);
+            };
+            let (left_steps, right) = ((source.channels.len(), 1), filter.rows(tap, &source.channels));
+            Product { left: &source.values, left_steps, right, targets: &targets, width: filter.outputs }
+                .add_columns_to(columns, &mut out.values, columns.width());
         }
         let factors: Vec<_> = out.channels.iter().map(|&channel| self.conv.scale.factor[channel as usize]).collect();
         if factors.iter().any(|&factor| factor != 1.0) {
@@ -62,17 +54,11 @@ impl Convolution<'_> {
 }
 
 /// The live channels, with as many others as fill the last vector.
-fn padded(count: usize, is_live: impl Fn(usize) -> bool) -> Vec<u32> {
-    let live: Vec<_> = (0..count).map(is_live).collect();
-    let mut spare = live.iter().filter(|&&is_live| is_live).count().wrapping_neg() % VECTOR;
-    let mut channels = Vec::new();
-    for (channel, is_live) in (0..).zip(live) {
-        if is_live || spare > 0 {
-            spare -= usize::from(!is_live);
-            channels.push(channel);
-        }
-    }
-    channels
+fn padded(count: usize, is_live: impl Fn(usize) -> bool) -> Vec<bool> {
+    let mut is_chosen: Vec<_> = (0..count).map(is_live).collect();
+    let spare = is_chosen.iter().filter(|&&is_live| is_live).count().wrapping_neg() % Columns::RUN;
+    is_chosen.iter_mut().filter(|is_live| !**is_live).take(spare).for_each(|is_chosen| *is_chosen = true);
+    is_chosen
 }
 
 vectorised!(

@@ -11,9 +11,11 @@ mod deviations;
 mod hinge;
 mod line;
 mod linear;
+mod polyline;
 mod propagate;
 mod scenarios;
 
-pub use line::{Line, Polyline};
+pub use line::Line;
+pub use polyline::Polyline;
 pub use propagate::can_follow;
 pub use scenarios::run_scenarios;

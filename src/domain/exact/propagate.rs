@@ -145,10 +145,9 @@ fn convolve(
     budget: Budget,
 ) -> Result<(LayerDeviations, Error), Halt> {
     let (node, lipschitz) = (&graph.nodes()[id], graph.lipschitz(&graph.nodes()[id]));
-    let floor = floor_after(graph, id).unwrap_or(f64::NEG_INFINITY);
+    let floor = graph.floor_after(id).unwrap_or(f64::NEG_INFINITY);
     let reaches: Vec<_> = convolution.input.iter().map(|deviations| causes.reach(deviations)).collect();
-    let (mut layer, mut picked, mut squares, mut numbers) =
-        (Vec::with_capacity(node.shape.pixels()), Vec::new(), 0.0, 0);
+    let (mut layer, mut squares, mut numbers) = (Vec::with_capacity(node.shape.pixels()), 0.0, 0);
     for pixel in 0..node.shape.pixels() {
         let window: f64 = convolution.sources(pixel).map(|(_, source)| reaches[source].powi(2)).sum();
         // By Cauchy and Schwarz, no output deviates by more than its filter's length times its window's.
@@ -156,17 +155,10 @@ fn convolve(
         let is_off = |channel: usize| {
             causes.traces().iter().all(|trace| trace.values(id)[pixel * node.shape.channels + channel] < limit)
         };
-        layer.push(convolution.pixel(pixel, |channel| !is_off(channel), &mut picked));
+        layer.push(convolution.pixel(pixel, |channel| !is_off(channel)));
         (squares, numbers) = (squares + window, numbers + layer[pixel].values.len());
         budget.check_numbers(numbers)?;
     }
     let depth = convolution.input.iter().map(|deviations| deviations.channels.len()).max().unwrap_or(0);
     Ok((layer, Error::of_rounding(convolution.conv.relative_error(depth) * lipschitz.window_norm * squares.sqrt())))
-}
-
-/// The point below which a node's only reader is flat, if there is one.
-fn floor_after(graph: &Graph, id: NodeId) -> Option<f64> {
-    let mut readers = graph.nodes()[id..].iter().filter(|node| node.inputs.contains(&id));
-    let (Op::Activation(activation), None) = (&readers.next()?.op, readers.next()) else { return None };
-    activation.flat_below()
 }

@@ -11,7 +11,7 @@ use super::{
 use crate::{
     domain::Halt,
     eval::Trace,
-    graph::{Conv, NodeId, Op, Scale},
+    graph::{Conv, NodeId, Scale},
     heuristics::Shortcut,
     numeric::rounding::gamma,
 };
@@ -82,8 +82,6 @@ impl Arithmetic for Float64 {
 /// A screen for a convolution whose only reader is flat below some point.
 fn screen<'a>(site: &Site<'a>) -> Option<Screen<'a>> {
     let (graph, shortcuts) = (site.trace.graph(), &*site.skeleton.shortcuts);
-    let mut readers = graph.nodes()[site.id..].iter().filter(|node| node.inputs.contains(&site.id));
-    let (Op::Activation(activation), None) = (&readers.next()?.op, readers.next()) else { return None };
-    let floor = activation.flat_below().filter(|_| shortcuts.allows(Shortcut::ChannelScreening))?;
+    let floor = graph.floor_after(site.id).filter(|_| shortcuts.allows(Shortcut::ChannelScreening))?;
     Some(Screen { base: site.trace.values(site.id), floor, filter_norm: site.lipschitz().filter_norm, shortcuts })
 }

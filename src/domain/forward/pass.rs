@@ -62,8 +62,8 @@ impl Pass<'_> {
     }
 
     /// A line is split exactly, so it needs no pairs.
-    fn matcher(&self, skeleton: &Skeleton) -> Option<Matcher> {
-        let can_pair = self.tightening.steps.is_some() && !skeleton.units.is_empty() && skeleton.inputs() > 1;
+    fn matcher(&self, skeleton: &mut Skeleton) -> Option<Matcher> {
+        let can_pair = self.tightening.steps.is_some() && !skeleton.layers.is_empty() && skeleton.inputs() > 1;
         (can_pair && skeleton.shortcuts.allows(Shortcut::Pairing)).then(|| Matcher::new(skeleton))
     }
 }

@@ -24,23 +24,16 @@ impl Skeleton {
     /// Runs the skeleton on points, given as a row of lanes for each input.
     pub fn evaluate(&self, points: &[Lanes]) -> Evaluation {
         let offsets = points.iter().zip(&self.centre).map(|(lanes, centre)| lanes.map(|value| value - centre));
-        let mut evaluation =
-            Evaluation { values: [[1.0; LANES]].into_iter().chain(offsets).collect(), arguments: Vec::new() };
-        self.extend(&mut evaluation);
-        evaluation
-    }
-
-    /// Takes in the units added since the evaluation was made.
-    pub fn extend(&self, Evaluation { values, arguments }: &mut Evaluation) {
-        let known = arguments.len();
-        arguments.resize(self.units.len(), [0.0; LANES]);
-        for block in self.blocks.iter().filter(|block| block.unit_range().start >= known) {
-            block.forward(values, arguments);
+        let mut values: Vec<_> = [[1.0; LANES]].into_iter().chain(offsets).collect();
+        let mut arguments = vec![[0.0; LANES]; self.units.len()];
+        for block in &self.blocks {
+            block.forward(&values, &mut arguments);
             values.extend(block.unit_range().map(|unit| match self.units[unit] {
                 Unit { curve: Curve::Relu, slope, .. } => arguments[unit].map(|z| z.max(0.0) - slope * z),
                 Unit { curve, slope, .. } => arguments[unit].map(|z| curve.value(z) - slope * z),
             }));
         }
+        Evaluation { values, arguments }
     }
 
     /// The gradient of each lane's form at that lane's point, as a row of lanes for each input.

@@ -4,7 +4,12 @@
 
 use std::{ops::Range, sync::Arc};
 
-use super::{block::Block, form::Form, slab::Slab, unit::Unit};
+use super::{
+    block::Block,
+    form::Form,
+    slab::Slab,
+    unit::{Phase, Unit},
+};
 use crate::{
     heuristics::Shortcuts,
     numeric::{Interval, rounding::gamma},
@@ -27,6 +32,8 @@ pub struct Skeleton {
     /// Runs of blocks that depend only on earlier runs.
     pub stages: Vec<Range<usize>>,
     pub shortcuts: Arc<Shortcuts>,
+    /// If they are being kept: the ReLUs that only tightening showed stable. A near copy's are then as stable.
+    pub stable_relus: Option<Vec<(Arc<Form>, Phase)>>,
 }
 
 impl Skeleton {
@@ -44,6 +51,7 @@ impl Skeleton {
             blocks: Vec::new(),
             stages: Vec::new(),
             shortcuts: Arc::default(),
+            stable_relus: None,
         }
     }
 
@@ -77,7 +85,8 @@ impl Skeleton {
 
     pub fn bytes(&self) -> usize {
         let hulls: usize = self.blocks.iter().map(|block| block.hull_size(self.inputs())).sum();
-        8 * (self.work() + hulls + self.units.len() * 20 + self.ranges.len() * (4 + 2 * self.outputs.len()))
+        let stable: usize = self.stable_relus.iter().flatten().map(|(form, _)| form.coefficients.len()).sum();
+        8 * (self.work() + hulls + stable + self.units.len() * 20 + self.ranges.len() * (4 + 2 * self.outputs.len()))
     }
 
     /// A copy as it was when it had this many units and layers.

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::curve::Curve;
-use crate::numeric::Interval;
+use crate::numeric::{Interval, rounding::TINY};
 
 /// An unstable neuron. Its argument `z` is a form in earlier symbols, and its own symbol is
 /// `curve(z) - slope · z`.
@@ -22,12 +22,28 @@ pub struct Unit {
     pub pair: Option<Pair>,
 }
 
-/// Says that a unit's symbol is within `error` of `|scale|` times an earlier unit's.
+/// Ties a unit to an earlier one. Their *distance* is its argument less `scale` times the other's, and
+/// their *gap* is its symbol less `|scale|` times the other's.
 #[derive(Clone, Copy, Debug)]
 pub struct Pair {
     pub unit: usize,
     pub scale: f64,
-    pub error: f64,
+    pub gap: Interval,
+    /// The slope and the intercept of a line in the distance that is below the gap, and of one above it.
+    pub lines: [(f64, f64); 2],
+}
+
+impl Pair {
+    /// The gap is the distance times the slope of one of the curve's chords, less the unit's own `slope`.
+    /// These lines are the convex hull of that, as in NeuroDiff (Paulsen et al., 2020).
+    pub fn new(unit: usize, scale: f64, curve: Curve, slope: f64, distance: Interval) -> Self {
+        let (slopes, reach) = (curve.slopes() - Interval::point(slope), distance.hull(Interval::point(0.0)));
+        let [below, above] =
+            [-reach.low, reach.high].map(|part| slopes.low + slopes.width() * part / (reach.width() + TINY));
+        let rest = |line: f64| (slopes - Interval::point(line)) * distance;
+        let lines = [(below, rest(below).low), (above, rest(above).high)];
+        Self { unit, scale, gap: rest(0.0), lines }
+    }
 }
 
 /// The side of zero on which a ReLU's argument lies. Zero belongs to both.

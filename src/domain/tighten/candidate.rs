@@ -1,9 +1,9 @@
 //! A neuron on its way into a skeleton, and what becomes of it.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::Arc};
 
 use crate::{
-    domain::skeleton::{Curve, Form},
+    domain::skeleton::{Curve, Form, Phase},
     numeric::Interval,
 };
 
@@ -28,8 +28,22 @@ pub struct Candidate {
     pub curve: Curve,
     /// What is already known of its argument.
     pub bounds: Interval,
-    /// An earlier unit whose argument, times this scale, may be nearly the same.
-    pub partner: Option<(usize, f64)>,
+    /// An earlier neuron whose argument, times this scale, may be nearly the same.
+    pub partner: Option<(Partner, f64)>,
+}
+
+impl Candidate {
+    /// The range that its symbol would have on its own.
+    pub fn residual(&self) -> Interval {
+        self.curve.residual(self.curve.slope(self.bounds), self.bounds)
+    }
+}
+
+#[derive(Clone)]
+pub enum Partner {
+    Unit(usize),
+    /// A ReLU that is no unit, with its argument.
+    Stable(Arc<Form>, Phase),
 }
 
 /// A neuron's linear relaxation: its output is `slope · z + constant`, plus its symbol if it has one.

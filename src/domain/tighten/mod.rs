@@ -6,11 +6,12 @@
 //! depends on all but the choice of partners.
 
 mod candidate;
+mod matcher;
 mod pairing;
 mod restrict;
 mod softmax;
 mod stage;
 
-pub use candidate::{Candidate, Relaxation, Tightening, merge_equal};
-pub use pairing::Matcher;
+pub use candidate::{Candidate, Partner, Relaxation, Tightening, merge_equal};
+pub use matcher::Matcher;
 pub use restrict::Restricted;

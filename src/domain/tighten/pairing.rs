@@ -1,116 +1,105 @@
 //! Pairs a variant's units with the original's, so that their errors cancel in the difference.
 //!
-//! Units are matched by their arguments at a few points, so order, scale and duplication in the
-//! variant do not matter. A match counts only once the difference of the two arguments is bounded.
+//! A proposed partner counts only once the distance between the two arguments is bounded. The error of
+//! the pair then follows that distance, and not the width of either neuron.
 
-use rand::{RngExt, SeedableRng};
-use rand_chacha::ChaCha8Rng;
-
-use super::candidate::{Candidate, Tightening};
+use super::candidate::{Candidate, Partner};
 use crate::{
     domain::{
         Budget, Halt,
         backward::Query,
-        skeleton::{Curve, Evaluation, Form, Pair, Skeleton},
+        skeleton::{Form, Pair, Skeleton, Unit},
     },
     heuristics::{self, Shortcut},
-    numeric::{Interval, LANES, Lanes, rounding::inflate},
+    numeric::{
+        Interval,
+        rounding::{gamma, inflate},
+    },
 };
 
-/// Proposes a partner for each candidate, among the units that a skeleton had at the start.
-pub struct Matcher {
-    samples: Evaluation,
-    /// The length of each of those units' arguments over the sampled points.
-    lengths: Vec<f64>,
-}
-
-fn dot(a: &Lanes, b: &Lanes) -> f64 {
-    let products: [f64; LANES / 4] = std::array::from_fn(|i| (0..4).map(|j| a[4 * j + i] * b[4 * j + i]).sum());
-    products.iter().sum()
-}
-
-impl Matcher {
-    pub fn new(skeleton: &Skeleton) -> Self {
-        let mut random = ChaCha8Rng::seed_from_u64(0);
-        let mut lanes = |range: &Interval| std::array::from_fn(|_| range.low + random.random::<f64>() * range.width());
-        let samples = skeleton.evaluate(&skeleton.region.iter().map(&mut lanes).collect::<Vec<_>>());
-        Self { lengths: samples.arguments.iter().map(|z| dot(z, z).sqrt()).collect(), samples }
-    }
-
-    pub fn propose(&mut self, skeleton: &Skeleton, candidates: &mut [Candidate], budget: Budget) -> Result<(), Halt> {
-        if candidates.is_empty() || candidates.len() * self.lengths.len() > heuristics::pairing::MOST_COMPARISONS {
-            return Ok(());
-        }
-        let angle = match skeleton.inputs() < heuristics::inputs::FEWEST_FOR_LOOSE_PAIRS {
-            true => heuristics::pairing::STRICT_ANGLE,
-            false => heuristics::pairing::LOOSE_ANGLE,
-        };
-        skeleton.extend(&mut self.samples);
-        let steps = candidates.len() * self.lengths.len() * LANES / 4;
-        let candidates = candidates.iter_mut().filter(|candidate| candidate.curve.slopes().is_finite());
-        budget.map(candidates, steps, |candidate| {
-            let own = self.samples.of(&candidate.form);
-            let mut best = (1.0 - angle * angle).sqrt() * dot(&own, &own).sqrt();
-            for (unit, (other, &length)) in self.samples.arguments.iter().zip(&self.lengths).enumerate() {
-                let product = dot(&own, other);
-                if product.abs() > best * length && skeleton.units[unit].curve == candidate.curve {
-                    // Only a ReLU commutes with a scale.
-                    let scale = if candidate.curve == Curve::Relu { product / (length * length) } else { 1.0 };
-                    let miss: Lanes = std::array::from_fn(|lane| own[lane] - scale * other[lane]);
-                    if dot(&miss, &miss) <= angle * angle * dot(&own, &own) {
-                        (best, candidate.partner) = (product.abs() / length, Some((unit, scale)));
-                    }
-                }
-            }
-        })?;
-        Ok(())
-    }
+/// How the distances of pairs are bounded.
+#[derive(Clone, Copy)]
+pub(super) enum Distances {
+    /// By a backward sweep. The original's units have little weight in it, so their slopes need no tuning.
+    Swept,
+    /// By affine arithmetic, where sweeps would take too long.
+    Affine,
 }
 
 impl Skeleton {
     /// The slope under which a paired unit's symbol follows its partner's. A negative scale mirrors a ReLU.
-    pub fn pair_slope(&self, pair: Pair) -> f64 {
-        let slope = self.units[pair.unit].slope;
-        if pair.scale > 0.0 { slope } else { 1.0 - slope }
+    pub(super) fn pair_slope(&self, partner: usize, scale: f64) -> f64 {
+        let slope = self.units[partner].slope;
+        if scale > 0.0 { slope } else { 1.0 - slope }
     }
 
-    /// Bounds each candidate's distance from its partner, which may tighten its own bounds, and
-    /// keeps the pairs that are close enough to help.
-    pub fn confirm_pairs(
+    /// A candidate's distance from its partner, and a range that holds the rest of its argument.
+    fn distance(&self, candidate: &Candidate) -> Option<(Form, Interval)> {
+        let (partner, scale) = candidate.partner.as_ref()?;
+        let less = |form: &Form| Form::combine(&[(1.0, &candidate.form), (-scale, form)], &self.ranges);
+        Some(match *partner {
+            Partner::Unit(unit) => {
+                let ((symbols, coefficients), Unit { form_error, bounds, .. }) =
+                    (self.argument(unit), self.units[unit]);
+                let form = Form { symbols: symbols.into(), coefficients: coefficients.into(), error: form_error };
+                (less(&form), bounds.times(*scale))
+            }
+            Partner::Stable(ref form, phase) => (less(form), Interval::at_least(0.0).times(phase.sign() * scale)),
+        })
+    }
+
+    /// Holds a form's value, with each paired symbol taken as its partner's and a gap.
+    fn range_with_pairs(&self, form: &Form) -> Interval {
+        let (mut weights, mut ranges, mut size) = (vec![0.0; self.ranges.len()], self.ranges.clone(), 0.0);
+        for (symbol, weight) in form.terms() {
+            weights[symbol] += weight;
+            size += weight.abs() * self.ranges[symbol].magnitude();
+            if let Some(pair) = symbol.checked_sub(self.symbol_of(0)).and_then(|unit| self.units[unit].pair) {
+                let partner = self.symbol_of(pair.unit);
+                (weights[partner], ranges[symbol]) = (weights[partner] + weight * pair.scale.abs(), pair.gap);
+                size += (weight * pair.scale).abs() * self.ranges[partner].magnitude();
+            }
+        }
+        // A partner's weight meets a product, and an addition for each symbol.
+        let error = inflate(form.error + gamma(form.symbols.len() + 1) * size);
+        Form { symbols: (0..weights.len() as u32).collect(), coefficients: weights, error }.range(&ranges)
+    }
+
+    /// Bounds each candidate's distance from its partner, which also bounds the candidate, and keeps the
+    /// pairs that are close enough to help.
+    pub(super) fn pair_up(
         &self,
         candidates: &mut [Candidate],
-        tightening: Tightening,
+        distances: Distances,
         budget: Budget,
     ) -> Result<Vec<Option<Pair>>, Halt> {
         let mut pairs = vec![None; candidates.len()];
-        let proposed: Vec<_> = (candidates.iter().enumerate())
-            .filter(|(_, candidate)| candidate.curve.as_line(candidate.bounds).is_none())
-            .filter_map(|(index, candidate)| {
-                let (unit, scale) = candidate.partner?;
-                let (symbols, coefficients) = self.argument(unit);
-                let partner = Form {
-                    symbols: symbols.into(),
-                    coefficients: coefficients.into(),
-                    error: self.units[unit].form_error,
-                };
-                Some((index, unit, scale, Form::combine(&[(1.0, &candidate.form), (-scale, &partner)], &self.ranges)))
-            })
-            .collect();
-        let queries: Vec<_> =
-            proposed.iter().flat_map(|(.., distance)| [1.0, -1.0].map(|sign| Query::new(distance, sign))).collect();
-        let tops = self.upper_bounds(&queries, tightening.steps.unwrap_or(0), budget)?;
-        for (&(index, unit, scale, _), ends) in proposed.iter().zip(tops.chunks(2)) {
-            let (candidate, distance) = (&mut candidates[index], Interval::new(-ends[1], ends[0]));
-            candidate.bounds = candidate.bounds.meet(self.units[unit].bounds.times(scale) + distance);
-            // A symbol is `curve(z) - slope · z`, whose chords have the curve's slopes less that one.
-            let (slope, slopes) = (self.units[unit].slope, candidate.curve.slopes());
-            let error = inflate((slope - slopes.low).max(slopes.high - slope) * distance.magnitude());
-            let own = candidate.curve.residual(candidate.curve.slope(candidate.bounds), candidate.bounds);
-            pairs[index] =
-                (error < heuristics::pairing::MOST_ERROR_SHARE * own.width()).then_some(Pair { unit, scale, error });
-        }
-        if pairs.iter().any(Option::is_some) {
-            self.shortcuts.note(Shortcut::Pairing);
+        let is_open =
+            |candidate: &Candidate| candidate.partner.is_some() && candidate.curve.as_line(candidate.bounds).is_none();
+        let mut open: Vec<_> =
+            candidates.iter_mut().zip(&mut pairs).filter(|(candidate, _)| is_open(candidate)).collect();
+        for open in open.chunks_mut(heuristics::pairing::AT_ONCE) {
+            let steps = open.len() * self.ranges.len();
+            let forms =
+                budget.map(&*open, steps, |(candidate, _)| self.distance(candidate).expect("it has a partner"))?;
+            let distances = match distances {
+                Distances::Affine => budget.map(&forms, steps, |(form, _)| self.range_with_pairs(form))?,
+                Distances::Swept => {
+                    let queries = forms.iter().flat_map(|(form, _)| [1.0, -1.0].map(|sign| Query::new(form, sign)));
+                    let tops = self.upper_bounds(&queries.collect::<Vec<_>>(), 0, budget)?;
+                    tops.chunks(2).map(|ends| Interval::new(-ends[1], ends[0])).collect()
+                }
+            };
+            for (((candidate, pair), (_, rest)), distance) in open.iter_mut().zip(forms).zip(distances) {
+                candidate.bounds = candidate.bounds.meet(rest + distance);
+                if let Some((Partner::Unit(unit), scale)) = candidate.partner.as_ref().filter(|_| distance.is_finite())
+                {
+                    let new = Pair::new(*unit, *scale, candidate.curve, self.pair_slope(*unit, *scale), distance);
+                    **pair = (new.gap.width() < heuristics::pairing::MOST_GAP_HEIGHTS * candidate.residual().width())
+                        .then_some(new);
+                    pair.inspect(|_| self.shortcuts.note(Shortcut::Pairing));
+                }
+            }
         }
         Ok(pairs)
     }

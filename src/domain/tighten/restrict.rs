@@ -1,10 +1,12 @@
 //! Rebuilds a skeleton over part of its box, where fewer units are nonlinear.
 
-use super::candidate::{Candidate, Relaxation, Tightening};
+use std::{collections::HashMap, sync::Arc};
+
+use super::candidate::{Candidate, Partner, Relaxation, Tightening};
 use crate::{
     domain::{
         Budget, Halt,
-        skeleton::{Form, Phase, Skeleton, Slab, Substitution},
+        skeleton::{Curve, Form, Phase, Skeleton, Slab, Substitution},
     },
     numeric::Interval,
 };
@@ -40,6 +42,8 @@ impl Skeleton {
         let mut child = Self { layers: self.layers.clone(), ..self.empty_over(part, slabs) };
         let mut substitution = Substitution::in_symbols(self, &child.ranges);
         let mut restricted: Vec<Restricted> = Vec::with_capacity(self.units.len());
+        // The arguments of the ReLUs that have turned stable, if they may be partners.
+        let (mut stable, has_pairs) = (HashMap::new(), self.units.iter().any(|unit| unit.pair.is_some()));
         for stage in &self.stages {
             budget.check_time()?;
             let units = &self.units[restricted.len()..];
@@ -50,12 +54,20 @@ impl Skeleton {
                 })
                 .collect();
             let candidates = forms.iter().zip(units).map(|(form, unit)| {
-                let partner = unit.pair.and_then(|pair| Some((restricted[pair.unit].unit()?, pair.scale)));
+                let partner = unit.pair.and_then(|pair| match restricted[pair.unit] {
+                    Restricted::Unit(unit) => Some((Partner::Unit(unit), pair.scale)),
+                    Restricted::Stable(phase) => {
+                        Some((Partner::Stable(stable.get(&pair.unit).cloned()?, phase), pair.scale))
+                    }
+                });
                 Candidate { form: form.clone(), curve: unit.curve, bounds: unit.bounds, partner }
             });
             let relaxations = child.add_stage(candidates.collect(), units[0].layer, tightening, budget)?;
-            for ((unit, form), Relaxation { slope, constant, symbol }) in units.iter().zip(&forms).zip(relaxations) {
-                substitution.push(slope - unit.slope, form, (constant, symbol), 0.0, &child.ranges);
+            for ((unit, form), Relaxation { slope, constant, symbol }) in units.iter().zip(forms).zip(relaxations) {
+                substitution.push(slope - unit.slope, &form, (constant, symbol), 0.0, &child.ranges);
+                if has_pairs && symbol.is_none() && unit.curve == Curve::Relu {
+                    stable.insert(restricted.len(), Arc::new(form));
+                }
                 restricted.push(match symbol {
                     Some(symbol) => Restricted::Unit(symbol as usize - child.symbol_of(0)),
                     None => Restricted::Stable(if slope > 0.0 { Phase::On } else { Phase::Off }),

@@ -2,12 +2,15 @@
 
 use std::sync::{Arc, OnceLock};
 
-use super::candidate::{Candidate, Relaxation, Tightening};
+use super::{
+    candidate::{Candidate, Relaxation, Tightening},
+    pairing::Distances,
+};
 use crate::{
     domain::{
         Budget, Halt,
         backward::Query,
-        skeleton::{Block, Form, Pair, Skeleton, Unit, places, union},
+        skeleton::{Block, Curve, Form, Pair, Phase, Skeleton, Unit, places, union},
     },
     heuristics,
     numeric::{Interval, rounding::inflate},
@@ -30,10 +33,16 @@ impl Skeleton {
         }
         // Each candidate has two ends, and a step sweeps there and back. A unit costs about 8 multiply-adds itself.
         let sweeps = tightening.work / (4 * candidates.len() * (self.work() + 8 * self.ranges.len()) + 1) as f64;
-        if let Some(steps) = tightening.steps.map(|steps| steps.min(sweeps as usize)).filter(|&steps| steps > 0) {
-            self.tighten(&mut candidates, steps, budget)?;
+        let steps = tightening.steps.map_or(0, |steps| steps.min(sweeps as usize));
+        let bounding = if sweeps >= heuristics::pairing::LEAST_STEPS_TO_SWEEP && budget.most_steps() == usize::MAX {
+            Distances::Swept
+        } else {
+            Distances::Affine
+        };
+        let pairs = self.pair_up(&mut candidates, bounding, budget)?;
+        if steps > 0 {
+            self.tighten(&mut candidates, &pairs, steps, budget)?;
         }
-        let pairs = self.confirm_pairs(&mut candidates, tightening, budget)?;
         let (mut relaxations, mut kept) = (Vec::with_capacity(candidates.len()), Vec::new());
         for (candidate, pair) in candidates.into_iter().zip(pairs) {
             let Candidate { form, curve, bounds, .. } = candidate;
@@ -42,12 +51,15 @@ impl Skeleton {
             }
             if let Some(line) = curve.as_line(bounds) {
                 relaxations.push(Relaxation::line(line));
+                if let (Some(stable), Curve::Relu) = (&mut self.stable_relus, curve) {
+                    stable.push((form.into(), if line.0 > 0.0 { Phase::On } else { Phase::Off }));
+                }
                 continue;
             }
-            let slope = pair.map_or_else(|| curve.slope(bounds), |pair| self.pair_slope(pair));
+            let slope = pair.map_or_else(|| curve.slope(bounds), |pair| self.pair_slope(pair.unit, pair.scale));
             // A sweep may move the unit's weight to its partner, which rounds by a share of this.
-            let shared = pair.map_or(0.0, |Pair { unit, scale, error }| {
-                scale.abs() * self.ranges[self.symbol_of(unit)].magnitude() + error
+            let shared = pair.map_or(0.0, |Pair { unit, scale, lines: [below, above], .. }| {
+                scale.abs() * self.ranges[self.symbol_of(unit)].magnitude() + below.1.abs().max(above.1.abs())
             });
             let size = inflate(form.size(&self.ranges).max(bounds.magnitude()) + shared);
             relaxations.push(Relaxation { slope, constant: 0.0, symbol: Some(self.ranges.len() as u32) });
@@ -63,7 +75,13 @@ impl Skeleton {
     }
 
     /// Bounds the nearer end first, since that may show the neuron stable and spare the other.
-    fn tighten(&self, candidates: &mut [Candidate], steps: usize, budget: Budget) -> Result<(), Halt> {
+    fn tighten(
+        &self,
+        candidates: &mut [Candidate],
+        pairs: &[Option<Pair>],
+        steps: usize,
+        budget: Budget,
+    ) -> Result<(), Halt> {
         // Without slabs, only the width that earlier units add can be won back.
         let is_loose = |candidate: &Candidate| {
             let terms = candidate.form.terms().filter(|&(symbol, _)| symbol > self.inputs());
@@ -72,6 +90,8 @@ impl Skeleton {
         };
         let mut open: Vec<(usize, usize)> = (candidates.iter().enumerate())
             .filter(|(_, candidate)| candidate.bounds.is_finite() && (!self.slabs.is_empty() || is_loose(candidate)))
+            // A partner has given its bounds already.
+            .filter(|&(index, _)| pairs[index].is_none())
             .map(|(index, candidate)| (index, usize::from(candidate.bounds.middle() > 0.0)))
             .collect();
         for _ in 0..2 {

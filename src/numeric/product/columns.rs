@@ -16,6 +16,9 @@ pub struct Columns {
 }
 
 impl Columns {
+    /// A packed row is a whole number of these.
+    pub const RUN: usize = RUN;
+
     /// Gives nothing unless leaving the other columns out saves a good part of the work.
     pub fn new(is_chosen: &[bool]) -> Option<Self> {
         let (runs, []) = is_chosen.as_chunks::<RUN>() else { return None };
@@ -32,6 +35,10 @@ impl Columns {
         let chosen = (0..is_chosen.len() as u32).filter(|&column| is_chosen[column as usize]).collect();
         Some(Self { chosen, runs: runs.iter().map(run).collect() })
             .filter(|columns| 4 * columns.width() <= 3 * is_chosen.len())
+    }
+
+    pub fn chosen(&self) -> &[u32] {
+        &self.chosen
     }
 
     /// The length of a packed row. Past the chosen columns it holds numbers that mean nothing.

@@ -271,6 +271,19 @@ pub fn network(family: Family, seed: u64, noise: f32) -> Graph {
     maker.dense(CLASSES).finish()
 }
 
+/// A network less a copy of itself that rounds otherwise, times `gain`. So it is zero, and any error shows.
+pub fn cancelling(family: Family, seed: u64, gain: f64) -> Graph {
+    let mut maker = Maker::new(INPUT, seed, 0.0);
+    let times = |factor: f64, count: usize| Op::Scale(Scale::exact(vec![factor; count], vec![0.0; count]));
+    let [first, _] = [(1.0, gain), (7.0, -gain)].map(|(detour, gain)| {
+        (maker.last, maker.random) = (Builder::INPUT, random(seed));
+        maker.push(times(detour, INPUT.channels)).push(Op::Scale(Scale::dividing(&[detour; INPUT.channels])));
+        (0..3).for_each(|_| maker.real_layer(family));
+        maker.dense(CLASSES).push(times(gain, CLASSES)).last
+    });
+    maker.join(Op::Add, first).finish()
+}
+
 /// By turns the variant is unrelated, near, or very near; an integer one may face a real original.
 pub fn pair(family: Family, seed: u64) -> [Graph; 2] {
     match seed % 4 {

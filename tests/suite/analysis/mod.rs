@@ -2,6 +2,7 @@
 
 mod allowance;
 mod camera;
+mod deep;
 mod evaluation;
 mod exact;
 mod graphs;
