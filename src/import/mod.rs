@@ -10,6 +10,7 @@ mod onnx;
 pub mod pickle;
 mod pt2;
 mod spec;
+pub mod stored;
 mod tensor;
 mod tflite;
 mod torch;
@@ -21,12 +22,14 @@ use sha2::{Digest, Sha256};
 
 pub use engine::{Arithmetic, Engine};
 pub use layers::{Layer, LayerList, Padding, Pool, Word};
+pub use onnx::{external_data, with_data_renamed};
 pub use spec::{ModelSpec, Needs, Outputs};
 
 use self::{
     format::Format,
     lowering::network::{FinalSoftmax, Lowered},
     spec::LARGEST_FILE,
+    stored::Storage,
 };
 use crate::graph::{Graph, Shape};
 
@@ -50,6 +53,7 @@ pub struct Model {
     pub softmax_stripped: bool,
     /// For each input in the file's own flat order, its index in channel, row, column order.
     pub input_order: Vec<usize>,
+    pub storage: Storage,
 }
 
 impl Model {
@@ -71,9 +75,9 @@ pub fn load(spec: &ModelSpec) -> Result<Model> {
             Format::Weights(container) => torch::lower(bytes, container, spec),
         };
         let (lowered, hash) = rayon::join(lower, || Sha256::digest(bytes));
-        let Lowered { network, output, engine, softmax, input_order, settings, external_bytes, external_files } =
+        let Lowered { mut network, output, engine, softmax, input_order, settings, external_bytes, external_files } =
             lowered?;
-        let (parameters, zeros) = network.counts();
+        let ((parameters, zeros), storage) = (network.counts(), std::mem::take(&mut network.storage));
         let graph = network.finish(output)?;
         ensure!(
             softmax != FinalSoftmax::Quantized || graph.gives_probabilities(),
@@ -97,6 +101,7 @@ pub fn load(spec: &ModelSpec) -> Result<Model> {
             arithmetic,
             softmax_stripped: softmax == FinalSoftmax::Stripped,
             input_order: input_order.unwrap_or_else(|| (0..input.len()).collect()),
+            storage,
         })
     })
 }

@@ -7,7 +7,10 @@ use super::{
     network::Network,
     signal::{Array, Layout, Signal},
 };
-use crate::graph::{Conv, Filter, IntConv, NodeId, Quantizer, Scale, Shape, Window};
+use crate::{
+    graph::{Conv, Filter, IntConv, NodeId, Quantizer, Scale, Shape, Window},
+    import::stored::StoredLayer,
+};
 
 /// How a layer's weights meet its input. They come in PyTorch's order: output channel, input
 /// channel of its group, and then a convolution's rows and columns, or its one axis of length.
@@ -44,8 +47,9 @@ pub struct IntegerLayer {
 impl Network {
     pub fn float_layer(&mut self, name: &str, input: &Signal, geometry: Geometry, layer: FloatLayer) -> Result<Signal> {
         let reals = self.reals(input)?;
-        let (from, filter) = self.arrange(&reals, geometry, layer.weights)?;
+        let (from, filter, columns) = self.arrange(&reals, geometry, layer.weights)?;
         let has_bias = layer.bias.is_some();
+        self.storage.layers.push(StoredLayer { has_bias, ..StoredLayer::new(name, input.codes, columns) });
         let shifts = layer.bias.unwrap_or_else(|| vec![0.0; filter.outputs]);
         let scale = Scale::exact(vec![layer.factor; shifts.len()], shifts);
         let node = self.conv(name, Conv { filter, scale }, has_bias, from)?;
@@ -61,20 +65,24 @@ impl Network {
         layer: IntegerLayer,
         kernel: impl FnOnce(Filter<i8>, Quantizer) -> Result<IntConv>,
     ) -> Result<Signal> {
-        let (from, filter) = self.arrange(input, geometry, layer.weights)?;
+        let (from, filter, columns) = self.arrange(input, geometry, layer.weights)?;
+        self.storage
+            .layers
+            .push(StoredLayer { has_bias: layer.has_bias, ..StoredLayer::new(name, input.codes, columns) });
         let conv = kernel(filter, input.quantizer()?)?;
         let reach = Quantizer { low: conv.requantize.low as i32, high: conv.requantize.high as i32, ..conv.output };
         let node = self.int_conv(name, conv, layer.has_bias, from)?;
         Ok(Signal { codes: Some(reach), ..self.output_of(node, input, geometry) })
     }
 
-    /// Returns the node to read, and the filter.
+    /// Returns the node to read, the filter, and [`StoredLayer::columns`].
     fn arrange<T: Copy + Default>(
         &mut self,
         input: &Signal,
         geometry: Geometry,
         mut weights: Array<T>,
-    ) -> Result<(NodeId, Filter<T>)> {
+    ) -> Result<(NodeId, Filter<T>, Vec<usize>)> {
+        let mut moved = Vec::new();
         let (dims, shape) = (input.dims(), weights.shape().to_vec());
         let misfit = || format!("its weights have the shape {shape:?}, which does not fit its input of {dims:?}");
         let (from, window, groups) = match (geometry, &shape[..]) {
@@ -88,7 +96,7 @@ impl Network {
                     // Moving the weights' columns saves a node that would move the values.
                     let columns = columns_of(input, stored);
                     if !columns.is_sorted() {
-                        weights = weights.select(Axis(1), &columns).into_shared();
+                        (weights, moved) = (weights.select(Axis(1), &columns).into_shared(), columns);
                     }
                     (input.node, Window::covering(stored), 1)
                 } else {
@@ -98,7 +106,7 @@ impl Network {
             _ => bail!(misfit()),
         };
         let weights = weights.as_standard_layout();
-        Ok((from, Filter::new(window, groups, shape[0], weights.as_slice().unwrap_or_default())?))
+        Ok((from, Filter::new(window, groups, shape[0], weights.as_slice().unwrap_or_default())?, moved))
     }
 
     fn output_of(&self, node: NodeId, input: &Signal, geometry: Geometry) -> Signal {

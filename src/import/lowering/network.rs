@@ -8,7 +8,7 @@ use ndarray::{ArrayViewD, Zip};
 use super::signal::{Layout, Signal, ZERO, counts_up};
 use crate::{
     graph::{Activation, Builder, Conv, Graph, IntConv, NodeId, Op, Precision, Quantizer, Shape, Window},
-    import::engine::Engine,
+    import::{engine::Engine, stored::Storage},
 };
 
 /// The most weights in a model.
@@ -51,6 +51,7 @@ pub enum FinalSoftmax {
 pub struct Network {
     /// Where the format usually has the channels. It only saves moving values.
     pub layout: Layout,
+    pub storage: Storage,
     builder: Builder,
     names: Vec<String>,
     parameters: usize,
@@ -67,6 +68,7 @@ impl Network {
     pub fn new(input: Shape) -> Result<Self> {
         Ok(Self {
             layout: Layout::ChannelsFirst,
+            storage: Storage::default(),
             builder: Builder::new(input)?,
             names: vec!["input".into()],
             parameters: 0,

@@ -99,7 +99,7 @@ impl Product {
 }
 
 impl<'a> Lowering<'a> {
-    pub fn layer(&mut self, node: &Node, layer: &Layer, kernel: Kernel) -> Result<Signal> {
+    pub fn layer(&mut self, node: &Node<'a>, layer: &Layer, kernel: Kernel) -> Result<Signal> {
         let name = node.layer_name().unwrap_or_else(|| self.network.number("layer"));
         let signal = match (kernel, &layer.weights) {
             (Kernel::Float, _) => self.float_layer(node, &name, layer)?,
@@ -108,6 +108,7 @@ impl<'a> Lowering<'a> {
             }
             _ => bail!("its weights are not constant codes"),
         };
+        self.network.storage.locate_last(self.operands(node, &layer.weights, layer.product.output_axis()));
         Ok(if layer.product.is_on_columns() { transposed_matrix(signal) } else { signal })
     }
 

@@ -10,6 +10,7 @@ use super::{
     outline::Outline,
     proto::Tensors,
     value::{Constant, Grid, Target, Value, integer_range},
+    wire::Locator,
 };
 use crate::{
     graph::{Quantizer, Rounding},
@@ -33,7 +34,7 @@ pub struct Lowering<'a> {
     tensors: &'a Tensors<'a>,
     values: HashMap<&'a str, Value<'a>>,
     views: SharedViews,
-    file_bytes: usize,
+    pub locator: Locator<'a>,
     /// The values in all constants and views that have been computed.
     computed: usize,
     /// The values of constants that have been read, counting each use.
@@ -47,12 +48,12 @@ impl<'a> Lowering<'a> {
         network: Network,
         engine: Option<Engine>,
         batch: usize,
-        file_bytes: usize,
+        file: &'a [u8],
     ) -> Self {
         let stored = outline.graph.initializer.iter();
         let values = stored.filter_map(|tensor| Some((tensor.name.as_deref()?, Value::Stored(tensor)))).collect();
-        let views = SharedViews::default();
-        Self { outline, network, engine, batch, tensors, values, views, file_bytes, computed: 0, read: Cell::new(0) }
+        let (views, locator) = (SharedViews::default(), Locator::new(file));
+        Self { outline, network, engine, batch, tensors, values, views, locator, computed: 0, read: Cell::new(0) }
     }
 
     /// Whether the graph runs as ONNX Runtime's optimiser leaves it, and not as it is written.
@@ -74,7 +75,7 @@ impl<'a> Lowering<'a> {
     }
 
     fn most_computed(&self) -> usize {
-        (1 << 24) + 4 * (self.file_bytes + self.tensors.external_bytes())
+        (1 << 24) + 4 * (self.locator.file.len() + self.tensors.external_bytes())
     }
 
     /// Refuses to compute so many more values, if a small file would fill the memory with them.

@@ -10,12 +10,17 @@ mod pools;
 mod proto;
 mod quantized;
 mod shapes;
+mod stored;
 mod value;
 mod walk;
 mod weighted;
+mod wire;
 
-use anyhow::Result;
+use std::{collections::BTreeMap, path::Path};
 
+use anyhow::{Context, Result};
+
+pub use self::wire::with_data_renamed;
 use self::{lowering::Lowering, outline::Outline, proto::Tensors};
 use super::{
     engine::Engine,
@@ -38,8 +43,9 @@ pub fn lower(file: &[u8], spec: &ModelSpec) -> Result<Lowered> {
         engines => Some(Engine::choose(spec.engine, engines)?),
     };
     let (input, tensors) = (outline.input(spec.input)?, Tensors::beside(&spec.file));
-    let mut lowering = Lowering::new(&outline, &tensors, Network::new(input.shape)?, engine, input.batch, file.len());
+    let mut lowering = Lowering::new(&outline, &tensors, Network::new(input.shape)?, engine, input.batch, file);
     let ending = lowering.run(&input, spec.outputs)?;
+    lowering.network.storage.quantizers = lowering.quantizers();
     Ok(Lowered {
         input_order: input.order(),
         settings: tensors.external_hashes(),
@@ -47,4 +53,17 @@ pub fn lower(file: &[u8], spec: &ModelSpec) -> Result<Lowered> {
         external_files: tensors.external_files(),
         ..lowering.network.lowered(&ending, engine)?
     })
+}
+
+/// Each file of external data that the model at `path` names, whether or not its graph needs it.
+pub fn external_data(file: &[u8], path: &Path) -> Result<BTreeMap<String, Vec<u8>>> {
+    let (tensors, mut files) = (Tensors::beside(path), BTreeMap::new());
+    with_data_renamed(file, |name| {
+        files.insert(name.to_owned(), Vec::new());
+        name.into()
+    });
+    for (name, bytes) in &mut files {
+        *bytes = tensors.file(name).with_context(|| format!("its external data {name}"))?.to_vec();
+    }
+    Ok(files)
 }

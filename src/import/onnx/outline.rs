@@ -134,7 +134,8 @@ impl<'a> Outline<'a> {
         }
     }
 
-    fn original(&self, name: &'a str) -> &'a str {
+    /// The name that a copy was made from.
+    pub fn original(&self, name: &'a str) -> &'a str {
         self.copies.get(name).copied().unwrap_or(name)
     }
 

@@ -79,7 +79,7 @@ fn check(mut bytes: &[u8], message: Message, depth: usize, messages: &mut usize)
     Ok(())
 }
 
-fn varint(bytes: &mut &[u8]) -> Option<u64> {
+pub fn varint(bytes: &mut &[u8]) -> Option<u64> {
     let last = bytes.iter().take(10).position(|byte| byte & 0x80 == 0)?;
     Some(bytes.split_off(..=last)?.iter().rev().fold(0, |number, byte| number << 7 | u64::from(byte & 0x7f)))
 }
@@ -118,19 +118,7 @@ impl<'a> Tensors<'a> {
     fn decode_unnamed(&self, tensor: &TensorProto) -> Result<Constant> {
         let shape: Vec<_> = tensor.dims.iter().map(|&size| size as usize).collect();
         let (count, kind) = (tensor::count(&shape)?, tensor.data_type.unwrap_or(DataType(0)));
-        let element = match kind {
-            DataType::FLOAT => Element::F32,
-            DataType::DOUBLE => Element::F64,
-            DataType::FLOAT16 => Element::F16,
-            DataType::BFLOAT16 => Element::BF16,
-            DataType::INT64 => Element::I64,
-            DataType::INT32 => Element::I32,
-            DataType::INT16 => Element::I16,
-            DataType::UINT16 => Element::U16,
-            DataType::INT8 => Element::I8,
-            DataType::UINT8 | DataType::BOOL | DataType::INT4 | DataType::UINT4 => Element::U8,
-            _ => bail!("its type {kind} is not supported"),
-        };
+        let element = element(kind)?;
         let is_packed = matches!(kind, DataType::INT4 | DataType::UINT4);
         let size = if is_packed { count.div_ceil(2) } else { count * element.size() };
         let from_bytes = |bytes: &[u8]| {
@@ -159,8 +147,7 @@ impl<'a> Tensors<'a> {
     }
 
     fn external<T>(&self, tensor: &TensorProto, size: usize, read: impl Fn(&[u8]) -> Result<T>) -> Result<T> {
-        let entry =
-            |key: &str| tensor.external_data.iter().rfind(|entry| entry.key.as_deref() == Some(key))?.value.as_deref();
+        let entry = |key: &str| external_entry(tensor, key);
         let number = |key: &str, default: usize| {
             entry(key).map_or(Ok(default), str::parse).with_context(|| format!("its {key}"))
         };
@@ -171,7 +158,7 @@ impl<'a> Tensors<'a> {
         read(bytes.with_context(|| format!("its external data {location} is truncated"))?)
     }
 
-    fn file(&self, location: &str) -> Result<Rc<Vec<u8>>> {
+    pub fn file(&self, location: &str) -> Result<Rc<Vec<u8>>> {
         const OUTSIDE: &str = "it lies outside the model's folder, where all external data must be";
         const MOST_FILES: usize = 1 << 12;
         if let Some(bytes) = self.files.borrow().get(location) {
@@ -190,4 +177,25 @@ impl<'a> Tensors<'a> {
         self.files.borrow_mut().insert(location.into(), bytes.clone());
         Ok(bytes)
     }
+}
+
+/// Codes of 4 bits come two to a byte.
+pub fn element(kind: DataType) -> Result<Element> {
+    Ok(match kind {
+        DataType::FLOAT => Element::F32,
+        DataType::DOUBLE => Element::F64,
+        DataType::FLOAT16 => Element::F16,
+        DataType::BFLOAT16 => Element::BF16,
+        DataType::INT64 => Element::I64,
+        DataType::INT32 => Element::I32,
+        DataType::INT16 => Element::I16,
+        DataType::UINT16 => Element::U16,
+        DataType::INT8 => Element::I8,
+        DataType::UINT8 | DataType::BOOL | DataType::INT4 | DataType::UINT4 => Element::U8,
+        _ => bail!("its type {kind} is not supported"),
+    })
+}
+
+pub fn external_entry<'t>(tensor: &'t TensorProto, key: &str) -> Option<&'t str> {
+    tensor.external_data.iter().rfind(|entry| entry.key.as_deref() == Some(key))?.value.as_deref()
 }

@@ -16,7 +16,7 @@ use crate::{
 
 impl<'a> Lowering<'a> {
     /// The grid of a `QuantizeLinear` or `DequantizeLinear`.
-    fn stated_grid(&self, node: &Node) -> Result<Grid> {
+    pub fn stated_grid(&self, node: &Node) -> Result<Grid> {
         self.grid(node, 1, node.int("axis", 1)?, usize::try_from(node.int("block_size", 0)?)?)
     }
 
@@ -63,7 +63,7 @@ impl<'a> Lowering<'a> {
     }
 
     /// Lowers an operator on codes as its float twin between quantizers, fused unless simulated.
-    pub fn integer_operator(&mut self, node: &Node) -> Result<Signal> {
+    pub fn integer_operator(&mut self, node: &Node<'a>) -> Result<Signal> {
         match node.operator() {
             "MatMulIntegerToFloat" => return self.scaled_matmul(node),
             "QGemm" if node.output_scale().is_none() => return self.stated_layer(node, None),
@@ -96,7 +96,7 @@ impl<'a> Lowering<'a> {
     }
 
     /// `QLinearConv`, `QLinearMatMul` or `QGemm`.
-    fn stated_layer(&mut self, node: &Node, output: Option<Target>) -> Result<Signal> {
+    fn stated_layer(&mut self, node: &Node<'a>, output: Option<Target>) -> Result<Signal> {
         let input = self.dequantized_input(node, 0)?;
         let unit = f64::from(input.quantizer()?.scale);
         let ((product, input), bias_place) = match node.operator() {
@@ -116,7 +116,7 @@ impl<'a> Lowering<'a> {
     }
 
     /// `MatMulIntegerToFloat`, whose inputs are two matrices, their scales, their zero points and a float bias.
-    fn scaled_matmul(&mut self, node: &Node) -> Result<Signal> {
+    fn scaled_matmul(&mut self, node: &Node<'a>) -> Result<Signal> {
         let target = self.target(node, [2, 4], self.outline.input_kind(node, 0))?;
         let (product, input) = Product::dense(node, dequantized(&self.signal(node, 0)?, target)?, Side::Left)?;
         let grid = Grid { scale: self.constant(node, 3)?, zero: self.optional(node, 5)?, axis: 1, block: 0 };

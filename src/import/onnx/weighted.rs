@@ -182,7 +182,7 @@ impl<'a> Lowering<'a> {
     }
 
     /// ONNX Runtime's `MatMulNBits`: rows of codes in blocks, several codes to a byte.
-    pub fn packed_matmul(&mut self, node: &Node) -> Result<Signal> {
+    pub fn packed_matmul(&mut self, node: &Node<'a>) -> Result<Signal> {
         let level = node.int("accuracy_level", 0)?;
         ensure!(
             level <= 1,

@@ -1,6 +1,6 @@
 //! The stored tensors of a program, and the operators that make weights of them.
 
-use std::{collections::HashMap, rc::Rc};
+use std::{borrow::Cow, collections::HashMap, rc::Rc};
 
 use anyhow::{Context, Result, bail, ensure};
 use ndarray::Zip;
@@ -142,7 +142,7 @@ impl<'a> Store<'a> {
             .with_context(|| format!("the tensor `{name}`"))
     }
 
-    fn tensor(&mut self, stored: &Stored) -> Result<Tensor<'a>> {
+    pub fn tensor(&mut self, stored: &Stored) -> Result<Tensor<'a>> {
         let (folder, payload) = match *stored {
             Stored::Weight(name) => ("weights", self.weights.config.get(name)),
             Stored::Constant(name) => ("constants", self.constants.config.get(name)),
@@ -155,7 +155,10 @@ impl<'a> Store<'a> {
         };
         self.entries.insert(path, bytes.clone());
         match (&payload.tensor_meta, payload.use_pickle) {
-            (_, true) => Ok(read_tensor(&bytes)?.detached()),
+            (_, true) => match *bytes {
+                Cow::Borrowed(in_file) => read_tensor(in_file),
+                Cow::Owned(ref unpacked) => Ok(read_tensor(unpacked)?.detached()),
+            },
             (Some(meta), false) => {
                 let (offset, strides) = meta.layout()?;
                 Tensor::new(meta.element()?, meta.sizes()?, bytes, offset, Some(strides))

@@ -30,6 +30,7 @@ use crate::{
 const MOST_VALUES: usize = 1 << 30;
 
 pub struct Lowering<'p, 'a> {
+    pub file: &'a [u8],
     pub program: &'p Program<'p>,
     pub store: Store<'a>,
     pub network: Network,
@@ -71,6 +72,9 @@ impl<'a> Lowering<'_, 'a> {
                 }
             }
             let results = self.operator(node, &values).with_context(|| node.describe())?;
+            if let Some(operands) = self.operands(node) {
+                self.network.storage.locate_last(operands);
+            }
             made += results.iter().map(|result| result.dims().iter().product::<usize>()).sum::<usize>();
             ensure!(made <= MOST_VALUES, "its tensors hold more than the limit of {MOST_VALUES} values");
             for name in node.reads().filter(|&name| name != output && self.program.is_last_reader(node, name)) {

@@ -7,6 +7,7 @@ mod lowering;
 mod operators;
 mod program;
 mod schema;
+mod stored;
 mod values;
 mod views;
 mod xnnpack;
@@ -41,8 +42,10 @@ pub fn lower(file: &[u8], spec: &ModelSpec) -> Result<Lowered> {
         engines => Some(Engine::choose(spec.engine, engines)?),
     };
     let input = input(&program, spec.input)?;
-    let (store, network) = (Store::open(archive)?, Network::new(input.shape)?);
-    let mut lowering = Lowering { program: &program, store, network, engine, batch: input.batch };
+    let mut network = Network::new(input.shape)?;
+    network.storage.quantizers = stored::quantizers(file, &archive.entry(program::GRAPH)?, &program);
+    let store = Store::open(archive)?;
+    let mut lowering = Lowering { file, program: &program, store, network, engine, batch: input.batch };
     let ending = lowering.run(input.signal()?, spec.outputs)?;
     Ok(Lowered { input_order: input.order(), ..lowering.network.lowered(&ending, engine)? })
 }

@@ -64,6 +64,17 @@ pub fn ensure_over_classes(call: &Call, input: &Signal) -> Result<()> {
     Ok(())
 }
 
+/// The names of the input, the weights and the bias of a convolution or dense layer.
+pub fn weighted_arguments(operator: &str) -> Option<[&'static str; 3]> {
+    Some(match operator {
+        "conv1d" | "conv2d" | "convolution" | "linear" => ["input", "weight", "bias"],
+        "addmm" => ["mat1", "mat2", "self"],
+        "mm" => ["self", "mat2", ""],
+        "matmul" => ["self", "other", ""],
+        _ => return None,
+    })
+}
+
 /// A convolution or dense layer.
 pub struct Weighted<'a> {
     pub input: Signal,
@@ -75,13 +86,7 @@ pub struct Weighted<'a> {
 impl<'a> Weighted<'a> {
     pub fn of(values: &Values<'a>, call: &Call) -> Result<Option<Self>> {
         let operator = call.node.operator();
-        let [input, weights, bias] = match operator {
-            "conv1d" | "conv2d" | "convolution" | "linear" => ["input", "weight", "bias"],
-            "addmm" => ["mat1", "mat2", "self"],
-            "mm" => ["self", "mat2", ""],
-            "matmul" => ["self", "other", ""],
-            _ => return Ok(None),
-        };
+        let Some([input, weights, bias]) = weighted_arguments(operator) else { return Ok(None) };
         let input = values.argument(call, input)?.context("it has no input")?.signal()?;
         let (mut weights, bias) = (values.needed(call, weights)?, values.constant(call, bias)?);
         ensure!(weights.values.ndim() >= 2 && !weights.values.is_empty(), "its weights are no matrix");

@@ -49,13 +49,16 @@ pub enum Stored<'p> {
     Constant(&'p str),
 }
 
+/// The archive's entry that holds the graph.
+pub const GRAPH: &str = "models/model.json";
+
 pub fn read(archive: &mut Archive) -> Result<Exported> {
     ensure!(
-        archive.has("models/model.json") && archive.has("data/weights/model_weights_config.json"),
+        archive.has(GRAPH) && archive.has("data/weights/model_weights_config.json"),
         "it is a compiled package, or was exported by an older PyTorch: save the result of `torch.export.export` \
          with `torch.export.save` in a current one"
     );
-    let exported: Exported = schema::read(archive, "models/model.json")?;
+    let exported: Exported = schema::read(archive, GRAPH)?;
     let major = exported.schema_version.major;
     ensure!(major == SCHEMA_MAJOR, "its schema is of version {major}, and only {SCHEMA_MAJOR} is supported");
     ensure!(exported.graph_module.graph.nodes.len() <= MOST_NODES, "it has more than the limit of {MOST_NODES} nodes");

@@ -74,6 +74,7 @@ impl<'a> Table<'a> {
 
 /// A file's first subgraph, which is the one that runs.
 pub struct File<'a> {
+    pub bytes: &'a [u8],
     pub tensors: Vec<Tensor<'a>>,
     /// In the order in which they run.
     pub operators: Vec<Operator<'a>>,
@@ -141,7 +142,7 @@ impl<'a> File<'a> {
             ref others => bail!("it has {} {what}, and needs exactly one", others.len()),
         };
         let (input, output) = (only(1, "inputs")?, only(2, "outputs")?);
-        Ok(Self { operators: operators.collect::<Result<_>>()?, tensors, input, output })
+        Ok(Self { bytes, operators: operators.collect::<Result<_>>()?, tensors, input, output })
     }
 }
 
@@ -200,10 +201,15 @@ impl<'a> Tensor<'a> {
         Ok(Grid { scales, zeros, axis: table.scalar::<i32>(6)? as usize })
     }
 
-    /// A constant's stored numbers.
-    pub fn values(&self) -> Result<Array<f64>> {
-        ensure!(self.table.field::<Table>(6)?.is_none(), "{self} is sparse, which is not supported");
-        let element = match self.kind {
+    /// Where the file holds its first scale, and its first zero point.
+    pub fn offsets_of_grid(&self) -> Option<[usize; 2]> {
+        let table = self.table.field::<Table>(4).ok()??;
+        let offset = |number| Some(table.field::<Tables>(number).ok()??.start.offset_from_start);
+        Some([offset(2)?, offset(3)?])
+    }
+
+    pub fn element(&self) -> Result<Element> {
+        Ok(match self.kind {
             "float32" => Element::F32,
             "float16" => Element::F16,
             "int64" => Element::I64,
@@ -211,7 +217,13 @@ impl<'a> Tensor<'a> {
             "int8" => Element::I8,
             "uint8" => Element::U8,
             other => bail!("{self} is of the type {other}, which is not supported"),
-        };
+        })
+    }
+
+    /// A constant's stored numbers.
+    pub fn values(&self) -> Result<Array<f64>> {
+        ensure!(self.table.field::<Table>(6)?.is_none(), "{self} is sparse, which is not supported");
+        let element = self.element()?;
         let (size, found) = (self.len() * element.size(), self.data.len());
         ensure!(size == found, "{self} has the shape {:?}, which needs {size} bytes, but it has {found}", self.dims);
         let values = element.doubles(self.data)?;

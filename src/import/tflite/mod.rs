@@ -7,6 +7,7 @@ mod lowering;
 mod names;
 mod shapes;
 mod sizes;
+mod stored;
 mod walk;
 mod windows;
 
@@ -48,6 +49,7 @@ pub fn lower(bytes: &[u8], spec: &ModelSpec) -> Result<Lowered> {
     let input = input(&file, spec.input)?;
     let mut network = Network::new(input.shape)?;
     network.layout = Layout::ChannelsLast;
+    network.storage.quantizers = stored::quantizers(&file);
     let mut lowering = Lowering::new(&file, bytes.len(), network, engine.unwrap_or(ENGINES[0]))?;
     let ending = lowering.run(&input.signal()?, spec.outputs)?;
     Ok(Lowered { input_order: input.order(), ..lowering.network.lowered(&ending, engine)? })

@@ -72,6 +72,12 @@ impl Lowering<'_> {
     }
 
     fn layer(&mut self, operator: &Operator, layer: Layer) -> Result<Signal> {
+        let (kind, signal) = (layer.kind, self.computed_layer(operator, layer)?);
+        self.network.storage.locate_last(self.operands(operator, kind));
+        Ok(signal)
+    }
+
+    fn computed_layer(&mut self, operator: &Operator, layer: Layer) -> Result<Signal> {
         let Layer { kind, input, weights, geometry, activation } = layer;
         let (stored, count) =
             (self.input(operator, 1)?, *weights.shape().first().context("its weights are one number")?);

@@ -3,8 +3,7 @@
 use std::{collections::HashSet, rc::Rc};
 
 use anyhow::{Context, Result, bail, ensure};
-use candle_core::safetensors::SliceSafetensors;
-use safetensors::Dtype;
+use safetensors::{Dtype, SafeTensors};
 
 use super::{
     names::{is_within, join, last_part, some_of},
@@ -62,7 +61,7 @@ pub fn read_tensor(file: &[u8]) -> Result<Tensor<'_>> {
 
 fn read_safetensors(file: &[u8]) -> Result<StateDict<'_>> {
     let damaged = "its safetensors header is damaged or claims too much, or the file is truncated";
-    let archive = SliceSafetensors::new(file).context(damaged)?;
+    let archive = SafeTensors::deserialize(file).context(damaged)?;
     let mut views = archive.tensors();
     views.sort_by(|a, b| alphanumeric_sort::compare_str(&a.0, &b.0));
     let mut state = StateDict::default();
@@ -79,7 +78,7 @@ fn read_safetensors(file: &[u8]) -> Result<StateDict<'_>> {
             Dtype::U8 | Dtype::BOOL => Element::U8,
             other => bail!("the tensor `{name}` has the type {other:?}, which is not supported"),
         };
-        let tensor = Tensor::new(element, view.shape().into(), Rc::new(view.data().to_vec().into()), 0, None);
+        let tensor = Tensor::new(element, view.shape().into(), Rc::new(view.data().into()), 0, None);
         let tensor = tensor.with_context(|| format!("the tensor `{name}`"))?;
         state.insert(name, tensor)?;
     }

@@ -8,6 +8,7 @@ use super::{
     placement::{Place, Reads},
     shapes::{image, part_of, pool_window, sides_of},
     steps::{Step, Steps},
+    stored::Locator,
     weighted::WeightedLayers,
 };
 use crate::{
@@ -34,6 +35,7 @@ struct Value {
 pub struct Lowering<'s> {
     pub network: Network,
     pub weighted: WeightedLayers<'s>,
+    pub locator: Locator<'s>,
 }
 
 impl Lowering<'_> {
@@ -51,6 +53,9 @@ impl Lowering<'_> {
             let shape = self.network.shape(inputs[0].node);
             let value = self.step(step, place, &inputs, &memories);
             values.push(value.with_context(|| format!("at {}, on an input of {shape}", step.describe()))?);
+            if let Some(operands) = self.locator.operands(steps, values.len() - 1) {
+                self.network.storage.locate_last(operands);
+            }
         }
         Ok(values.pop().map_or(input, |last| last.quantized))
     }

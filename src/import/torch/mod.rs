@@ -13,6 +13,7 @@ mod shapes;
 mod state;
 mod steps;
 mod storage;
+mod stored;
 mod tensor;
 mod weighted;
 
@@ -29,6 +30,7 @@ use self::{
     shapes::{input_shape, input_signal},
     state::StateDict,
     steps::Steps,
+    stored::Locator,
     weighted::WeightedLayers,
 };
 pub use self::{
@@ -95,7 +97,9 @@ pub fn lower(file: &[u8], container: Container, spec: &ModelSpec) -> Result<Lowe
     let mut lowering = Lowering {
         network: Network::new(shape)?,
         weighted: WeightedLayers { state: &state, integer_engine, is_widened },
+        locator: Locator { file, state: &state, stage },
     };
+    lowering.network.storage.quantizers = lowering.locator.quantizers();
     lowering.weighted.compute_as(&mut lowering.network, &first);
     let logits = lowering.run(&steps, &placement.places, input_signal(&state, shape)?)?;
     state.ensure_all_used()?;

@@ -11,7 +11,7 @@ use super::{
 use crate::graph::{Quantizer, Rounding};
 
 /// The attribute under which `prepare_qat` puts a module's fake quantizer, and that its observer.
-const FAKE: &str = "activation_post_process";
+pub const FAKE: &str = "activation_post_process";
 
 /// How a checkpoint's activations are quantized.
 #[derive(Clone, Copy, Debug, PartialEq)]

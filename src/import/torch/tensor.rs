@@ -7,7 +7,10 @@ use anyhow::{Result, ensure};
 use super::storage::Bytes;
 use crate::{
     graph::Precision,
-    import::tensor::{self, Element},
+    import::{
+        stored::{Encoding, Grid, Operand, Place, offset_in},
+        tensor::{self, Element},
+    },
 };
 
 /// A view of a storage. Nothing is decoded until it is asked for.
@@ -98,6 +101,24 @@ impl<'a> Tensor<'a> {
         });
         let Self { element, shape, offset, strides, quantization, .. } = self.clone();
         Tensor { element, shape, storage: Rc::new(self.storage.to_vec().into()), offset, strides, quantization, packed }
+    }
+
+    /// Where its numbers lie in `file`, if it borrows them from that.
+    pub fn operand(&self, file: &[u8]) -> Option<Operand> {
+        let offset = offset_in(file, self.storage.get(self.offset.checked_mul(self.element.size())?..)?)?;
+        let place =
+            Place { strides: self.strides.clone(), ..Place::new(offset, Encoding::Plain(self.element), &self.shape) };
+        let grid = match (&self.quantization, self.packed.as_deref()) {
+            (Some(Quantization { scales, zeros, .. }), _) => {
+                Grid::along(&self.shape, 0, scales.clone(), zeros.iter().map(|&zero| zero as f32).collect())?
+            }
+            (_, Some(Packed { scales, zeros, block, .. })) => {
+                let zeros = zeros.as_ref().map_or(Ok(Vec::new()), Self::floats).ok()?;
+                Grid::in_blocks(&self.shape, block, scales.floats().ok()?, zeros)?
+            }
+            _ => return Some(place.into()),
+        };
+        Some(Operand { place, grid: Some(grid) })
     }
 
     /// The values in order, whatever the strides.
