@@ -42,7 +42,7 @@ const SCENES: [Scene; 6] = [
         (WHITE, &[[8, 34], [14, 34], [22, 46], [80, 42], [93, 49], [80, 54], [14, 55]]),
         (DARK, &[[44, 52], [62, 51], [38, 74], [29, 74]]),
     ] },
-    Scene { name: "car", sky: [165, 170, 160], ground: [135, 130, 125], horizon: 45.0, parts: &[
+    Scene { name: "automobile", sky: [165, 170, 160], ground: [135, 130, 125], horizon: 45.0, parts: &[
         (DARK, &[[6, 66], [94, 66], [92, 78], [8, 78]]),
         ([195, 30, 35], &[[5, 52], [24, 45], [36, 28], [68, 28], [82, 45], [95, 50], [95, 68], [5, 68]]),
         ([50, 65, 80], &[[30, 45], [39, 32], [66, 32], [75, 45]]),
@@ -96,10 +96,18 @@ fn draw(scene: &Scene, random: &mut ChaCha8Rng) -> RgbImage {
 }
 
 fn main() -> Result<()> {
-    let mut random = ChaCha8Rng::seed_from_u64(0);
+    const CLASSES: [&str; 10] =
+        ["airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"];
+    let (folder, mut random) = (format!("{}/configs/demo", env!("CARGO_MANIFEST_DIR")), ChaCha8Rng::seed_from_u64(0));
     for (index, scene) in SCENES.iter().cycle().take(24).enumerate() {
-        let path = format!("{}/configs/demo/pictures/{index:02}_{}.png", env!("CARGO_MANIFEST_DIR"), scene.name);
-        draw(scene, &mut random).save(path)?;
+        draw(scene, &mut random).save(format!("{folder}/pictures/{}/{}.png", scene.name, index / SCENES.len()))?;
     }
-    Ok(())
+    // Those that the repair is fitted and tested on, in CIFAR-10's binary format: a label, then three planes.
+    let mut batch = Vec::<u8>::new();
+    for scene in SCENES.iter().cycle().take(120) {
+        let picture = draw(scene, &mut random);
+        batch.extend((0u8..).zip(CLASSES).find(|(_, class)| *class == scene.name).map(|(label, _)| label));
+        (0..3).for_each(|channel| batch.extend(picture.pixels().map(|pixel| pixel[channel])));
+    }
+    Ok(std::fs::write(format!("{folder}/calibration.bin"), batch)?)
 }

@@ -32,6 +32,8 @@ pub mod runner;
 
 pub mod present;
 
+pub mod repair;
+
 pub mod tui;
 
 pub mod report;

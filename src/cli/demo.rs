@@ -1,4 +1,4 @@
-//! `auditor demo`: writes the demo out of the binary, runs it and reports on it.
+//! `auditor demo`: writes the demo out of the binary, runs it, reports on it and repairs one variant.
 
 use std::{
     ffi::OsStr,
@@ -10,8 +10,8 @@ use std::{
 use anyhow::{Context, Result};
 use include_dir::{Dir, include_dir};
 
-use super::{Status, report, run};
-use crate::text;
+use super::{Status, repair, report, run};
+use crate::{campaign::Campaign, text};
 
 const CAMPAIGN: &[u8] = include_bytes!("../../configs/demo.toml");
 static FILES: Dir = include_dir!("$CARGO_MANIFEST_DIR/configs/demo");
@@ -31,11 +31,14 @@ impl Args {
         let campaign = self.folder.join("configs/demo.toml");
         write_unless_there(&campaign, CAMPAIGN)?;
         unpack(&FILES, &campaign.with_extension(""))?;
-        let options: &[&str] = if self.plain { &["--plain"] } else { &[] };
+        let options: &[&OsStr] = if self.plain { &["--plain".as_ref()] } else { &[] };
         if let status @ (Status::Error | Status::Interrupted) = parse::<run::Args>(options, &campaign)?.run(out)? {
             return Ok(status);
         }
         parse::<report::Args>(&[], &campaign)?.run(out)?;
+        if let Some(status @ (Status::Error | Status::Interrupted)) = repair_one(&campaign, out)? {
+            return Ok(status);
+        }
         let campaign = text::printable(&campaign.display().to_string());
         writeln!(out, "\nThe demo is complete. Some of its variants are meant to fail.")?;
         writeln!(out, "To browse the jobs: auditor watch {campaign}")?;
@@ -43,9 +46,23 @@ impl Args {
     }
 }
 
+/// Does nothing if the copy is there already, or if the user has taken the variant out of the campaign.
+fn repair_one(path: &Path, out: &mut (dyn Write + Send)) -> Result<Option<Status>> {
+    const VARIANT: &str = "qat";
+    let campaign = Campaign::read(path)?;
+    let (copy, source) = (campaign.output.join("repair/qat.pth"), path.with_extension("").join("calibration.bin"));
+    if copy.exists() || campaign.variants.iter().all(|variant| variant.name != VARIANT) {
+        return Ok(None);
+    }
+    writeln!(out, "\nRepairing the variant `{VARIANT}`, on other pictures.")?;
+    let options = [("--variant", OsStr::new(VARIANT)), ("--to", copy.as_ref()), ("--source", source.as_ref())];
+    let options = options.map(|(option, value)| [option.as_ref(), value].join(OsStr::new("=")));
+    parse::<repair::Args>(&options.each_ref().map(|option| &**option), path)?.run(out).map(Some)
+}
+
 /// Another command's arguments, with its defaults.
-fn parse<T: clap::Args>(options: &[&str], campaign: &Path) -> Result<T> {
-    let words = ["auditor"].iter().chain(options).chain(&["--"]).map(OsStr::new).chain([campaign.as_os_str()]);
+fn parse<T: clap::Args>(options: &[&OsStr], campaign: &Path) -> Result<T> {
+    let words = [&["auditor".as_ref()], options, &["--".as_ref(), campaign.as_ref()]].concat();
     Ok(T::from_arg_matches(&T::augment_args(clap::Command::new("auditor")).try_get_matches_from(words)?)?)
 }
 

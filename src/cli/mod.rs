@@ -8,6 +8,7 @@ mod files;
 mod merge;
 mod output;
 mod plain;
+mod repair;
 mod report;
 mod run;
 mod show;
@@ -31,7 +32,7 @@ use self::{
 };
 use crate::{campaign, text};
 
-const EXIT_STATUSES: &str = "Exit status of `run` and `compare`: 0 if all jobs pass, 1 if any fails, else 3 if any \
+const EXIT_STATUSES: &str = "Exit status of `run`, `repair` and `compare`: 0 if all jobs pass, 1 if any fails, else 3 if any \
     is undecided. Any command exits with 2 on an error and 130 when interrupted.";
 
 /// Proves how far a compressed neural network can stray from its original.
@@ -60,9 +61,11 @@ enum Command {
     Compare(compare::Args),
     /// Measure each method's output ranges on single networks
     Bounds(bounds::Args),
+    /// Write a copy of a variant that strays less, in the same format, and audit it
+    Repair(repair::Args),
     /// Join the databases of shards
     Merge(merge::Args),
-    /// Write a small campaign into a folder, run it and report on it
+    /// Write a small campaign into a folder, run it, report on it and repair one variant
     Demo(demo::Args),
     /// Print the JSON schema of a campaign, for editors
     Schema,
@@ -82,6 +85,7 @@ impl Command {
             Self::Init(args) => args.run(out),
             Self::Compare(args) => args.run(out),
             Self::Bounds(args) => args.run(out),
+            Self::Repair(args) => args.run(out),
             Self::Merge(args) => args.run(out),
             Self::Demo(args) => args.run(out),
             Self::Schema => print_schema(out),

@@ -20,5 +20,5 @@ pub use conv::Summation;
 pub use float::softmax;
 pub use gradient::{gradient, gradient_at};
 pub use integer::{SAFE_CODE, hot_pairs};
-pub use shipped::{Tipping, bit_true_nodes, run_as_shipped};
+pub use shipped::{Tipping, bit_true_nodes, run_as_shipped, run_node};
 pub use trace::Trace;

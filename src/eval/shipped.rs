@@ -106,6 +106,18 @@ pub fn run_as_shipped(graph: &Graph, input: &[f32], run: u64, tipping: Tipping) 
     result
 }
 
+/// One node's values from those of its first and last input. Codes are exact, and reals are in `f32`.
+pub fn run_node(graph: &Graph, node: &Node, inputs: [&[f32]; 2]) -> Vec<f32> {
+    if let Op::Activation(Activation::Clip { low, high }) = node.op {
+        return inputs[0].iter().map(|value| value.clamp(low as f32, high as f32)).collect();
+    }
+    let changed = Vec::from_iter(0..graph.shape_before(node).pixels());
+    let layer =
+        |values: &[f32]| Layer { values: values.iter().map(|&value| value.into()).collect(), ..Layer::default() };
+    let (first, last) = (Layer { changed, ..layer(inputs[0]) }, (node.inputs.len() > 1).then(|| layer(inputs[1])));
+    compute(graph, node, [&first, last.as_ref().unwrap_or(&first)]).into_iter().map(|value| value as f32).collect()
+}
+
 fn compute(graph: &Graph, node: &Node, inputs: [&Layer; 2]) -> Vec<f64> {
     let (shape, pixels) = (graph.shape_before(node), Vec::from_iter(0..node.shape.pixels()));
     let mut values = vec![0.0; node.shape.len()];

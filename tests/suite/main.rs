@@ -9,6 +9,7 @@ mod database;
 mod device;
 mod images;
 mod models;
+mod repair;
 mod reports;
 mod resuming;
 mod shards;

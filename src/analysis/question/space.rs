@@ -224,6 +224,12 @@ pub fn corner(part: &[Interval], slopes: &[f64]) -> impl Iterator<Item = f64> {
 }
 
 impl Region {
+    /// The network's input at a point drawn evenly from the region.
+    pub fn draw(&self, image: &[f32], random: &mut ChaCha8Rng) -> Vec<f32> {
+        let space = Space::new(self, image);
+        space.input_at(&space.draw(random))
+    }
+
     /// The network's input at these coordinates on the region's generator images.
     pub fn input_at(&self, image: &[f32], coordinates: &[f64]) -> Vec<f32> {
         self.witness_input(image, &Witness { coordinates: coordinates.into(), ..Witness::default() })

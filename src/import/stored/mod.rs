@@ -7,6 +7,7 @@ mod operand;
 mod place;
 mod storage;
 
+pub use super::tensor::Element;
 pub use operand::{Grid, Operand};
 pub use place::{Encoding, Place, offset_in};
 pub use storage::{Bias, Operands, Storage, StoredLayer, StoredQuantizer};

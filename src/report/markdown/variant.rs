@@ -13,6 +13,7 @@ use crate::{
         explain::{Explanation, sample_outputs},
     },
     present::{self, Case},
+    repair::{Evidence, Remedy},
     report::{
         figure::{self, BandPoint, ClassRange},
         folder::{self, Folder},
@@ -43,6 +44,8 @@ pub(super) struct Study<'a> {
     exhibits: Vec<(Case<'a>, Outcome)>,
     /// For a one-output model: jobs in the worst one's region, spread over the images.
     band: Vec<(Case<'a>, BandPoint)>,
+    /// Given if the variant fails.
+    evidence: Option<Evidence<'a>>,
 }
 
 impl<'a> Study<'a> {
@@ -70,7 +73,11 @@ impl<'a> Study<'a> {
                 exhibits.extend(reader.outcome(job).await?.map(|outcome| (report.case(job), outcome)));
             }
         }
-        Ok(Some(Self { verdict: ranked.verdict(), worst, case, outcome, exhibits, band }))
+        let evidence = match ranked.verdict() {
+            Verdict::Fail => Some(Evidence::read(report.plan, report.snapshot, reader, case.job.variant).await?),
+            _ => None,
+        };
+        Ok(Some(Self { verdict: ranked.verdict(), worst, case, outcome, exhibits, band, evidence }))
     }
 
     pub fn section(&self, report: &Report, figures: &Folder) -> Result<String> {
@@ -127,6 +134,7 @@ impl<'a> Study<'a> {
         for (case, outcome) in &self.exhibits {
             page += &exhibit(case, outcome, figures)?;
         }
+        page.extend(self.evidence.as_ref().map(Evidence::remedy).transpose()?.flatten().as_ref().map(layers_to_keep));
         Ok(page)
     }
 
@@ -191,4 +199,16 @@ impl<'a> Study<'a> {
         let title = format!("{}: sets at each layer", self.case.variant().label);
         (!layers.is_empty()).then(|| figure::sets(&title, &layers)).transpose()
     }
+}
+
+fn layers_to_keep(remedy: &Remedy) -> String {
+    let [layer, numbers @ ..] = Remedy::HEADINGS;
+    let [mean, share, size] = numbers.map(|heading| format!("{heading}>"));
+    let rows = remedy.rows().into_iter().map(|row| row.map(|cell| markdown(&cell)));
+    format!(
+        "### Layers to keep in float or dense\n\n{}\n\n{}{} `auditor repair` may be enough, and costs no bytes.\n\n",
+        remedy.introduction(),
+        table([layer, &mean, &share, &size], rows),
+        remedy.conclusion(markdown)
+    )
 }

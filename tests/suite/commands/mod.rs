@@ -138,6 +138,7 @@ fn the_demo_succeeds_with_a_pass_and_a_fail_and_keeps_edited_files() {
     run(&scratch, "demo tour").expect_status(0);
     assert_eq!(fs::read_to_string(campaign).unwrap(), edited);
     assert!(scratch.path("tour/reports/demo/report.md").exists());
+    assert!(scratch.path("tour/reports/demo/repair/qat.pth").exists());
     let jobs = run(&scratch, "report tour/configs/demo.toml --format json").json();
     let verdicts: Vec<_> =
         jobs["jobs"].as_array().unwrap().iter().map(|job| job["verdict"].as_str().unwrap()).collect();
