@@ -265,8 +265,8 @@ pub mod multiword {
     pub const RUN_NUMBERS: usize = 1 << 16;
     /// With fewer input channels, leaving out those that are zero costs more than it saves.
     pub const FEWEST_PICKED_CHANNELS: usize = 32;
-    /// Pixels share a product until it has this many terms: where channels are left out, and where not.
-    pub const GROUP_ROWS: [usize; 2] = [6, 48];
+    /// Terms share a product until it has this many rows: where the channels that are zero in all are left out, and where not.
+    pub const GROUP_ROWS: [usize; 2] = [10, 96];
     /// A line of one value gets a window, which is a unit of resuming, for this many of the original's kinks.
     pub const KINKS_A_WINDOW: usize = 700;
     /// A witness's last replay may outlast the job's time by this share.

@@ -2,7 +2,7 @@
 
 use super::layer::Layer;
 use crate::{
-    graph::{IntConv, Pairing, Requantize, Shape},
+    graph::{IntConv, Pairing, Requantize, Shape, code_of},
     numeric::{add_integer_rows, vectorised},
 };
 
@@ -108,8 +108,7 @@ vectorised!(
         for (chunk, (values, codes)) in values.chunks(32).zip(codes.chunks_mut(32)).enumerate() {
             let (mut moves, mut moved) = ([0; 32], 0u32);
             for (lane, ((&value, code), step)) in values.iter().zip(codes).zip(&mut moves).enumerate() {
-                // Adding 1.5·2⁵² leaves a small integer in the low bits, and vectorises where `as` does not.
-                let fresh = (value + 6755399441055744.0).to_bits() as i16;
+                let fresh = code_of(value) as i16;
                 (*step, *code) = (fresh - *code, fresh);
                 moved |= u32::from(*step != 0) << lane;
                 is_hot |= fresh > SAFE_CODE;

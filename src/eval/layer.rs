@@ -1,5 +1,7 @@
 //! One node's state in a run.
 
+use crate::numeric::vectorised;
+
 /// What a run keeps of one node.
 #[derive(Clone, Default)]
 pub(super) struct Layer {
@@ -17,10 +19,20 @@ impl Layer {
     pub fn store<'v>(&mut self, pixels: &[usize], values: impl Iterator<Item = &'v [f64]>) {
         for (&pixel, fresh) in pixels.iter().zip(values) {
             let stored = &mut self.values[pixel * fresh.len()..][..fresh.len()];
-            if stored != fresh {
-                stored.copy_from_slice(fresh);
+            if replace(stored, fresh) {
                 self.changed.push(pixel);
             }
         }
     }
 }
+
+vectorised!(
+    /// Says whether any value changed.
+    fn replace(stored: &mut [f64], fresh: &[f64]) -> bool {
+        let mut differs = false;
+        for (stored, &fresh) in stored.iter_mut().zip(fresh) {
+            differs |= std::mem::replace(stored, fresh) != fresh;
+        }
+        differs
+    }
+);

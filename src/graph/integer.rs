@@ -306,9 +306,15 @@ impl CodeTable {
     /// A table of one code ignores `second`.
     #[inline]
     pub fn get(&self, first: f64, second: f64) -> f64 {
-        let index = |code: f64| (code as i32 - self.lowest).clamp(0, 255) as usize;
+        let index = |code: f64| (code_of(code) - self.lowest).clamp(0, 255) as usize;
         self.entries[index(first) + (self.arity() - 1) * 256 * index(second)].into()
     }
+}
+
+/// A code that is held as `f64`. Adding 1.5·2⁵² leaves it in the low bits, and vectorises where `as` does not.
+#[inline(always)]
+pub fn code_of(value: f64) -> i32 {
+    (value + 1.5 * (1u64 << 52) as f64).to_bits() as i32
 }
 
 #[cfg(test)]

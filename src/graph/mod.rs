@@ -22,7 +22,7 @@ mod sliced;
 pub use activation::{Activation, Hinges};
 pub use builder::Builder;
 pub use integer::{
-    CodeTable, FixedPoint, IntConv, IntPool, Pairing, PoolRule, Quantizer, Requantize, Rescale, Rounding, Ties,
+    CodeTable, FixedPoint, IntConv, IntPool, Pairing, PoolRule, Quantizer, Requantize, Rescale, Rounding, Ties, code_of,
 };
 pub(crate) use linear::add_compensated;
 pub use linear::{Conv, Filter};

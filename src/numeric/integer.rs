@@ -22,6 +22,7 @@ pub fn add_integer_rows(factors: &[i16], rows: Rows<i8>, out: &mut [i32]) {
             column = narrow_panels::<_, 8>(simd, factors, rows, column, out);
             column = narrow_panels::<_, 4>(simd, factors, rows, column, out);
             column = narrow_panels::<_, 2>(simd, factors, rows, column, out);
+            column = narrow_panels::<_, 1>(simd, factors, rows, column, out);
         }
         let column = panels::<_, 4>(simd, factors, rows, column, out);
         let column = panels::<_, 2>(simd, factors, rows, column, out);

@@ -27,7 +27,7 @@ pub struct LineCells<'a> {
 pub struct LineCell {
     /// Holds its coordinates, and may overlap its neighbours by rounding.
     pub range: Interval,
-    /// Coordinates that surely lie in it. A very narrow cell has none.
+    /// Coordinates whose witnesses lie in it. A very narrow cell has none, unless it is one point.
     pub inside: Interval,
     /// The inputs whose codes differ from the last cell's, each with a value that has its new codes.
     pub changes: Vec<(usize, f32)>,
@@ -49,7 +49,11 @@ struct Crossing {
 
 impl Crossing {
     fn order(&self, other: &Self) -> Ordering {
-        let by_place = match self.offset - other.offset {
+        self.order_by_place(other).then(other.is_early.cmp(&self.is_early))
+    }
+
+    fn order_by_place(&self, other: &Self) -> Ordering {
+        match self.offset - other.offset {
             _ if (self.start, self.slope, self.edge) == (other.start, other.slope, other.edge) => Ordering::Equal,
             gap if gap.abs() > gamma(COORDINATE_ROUNDINGS) * (self.offset.abs() + other.offset.abs()) => {
                 gap.total_cmp(&0.0)
@@ -58,8 +62,7 @@ impl Crossing {
                 let [ours, theirs] = [other.slope.abs().copysign(self.slope), self.slope.abs().copysign(other.slope)];
                 exact_sign([(self.edge, ours), (-self.start, ours), (-other.edge, theirs), (other.start, theirs)])
             }
-        };
-        by_place.then(other.is_early.cmp(&self.is_early))
+        }
     }
 }
 
@@ -100,17 +103,21 @@ impl<'a> LineCells<'a> {
         }
         crossings.sort_by(Crossing::order);
         let mut cells = vec![LineCell { range, inside: range, changes: first }];
+        let mut previous: Option<&Crossing> = None;
         for together in crossings.chunk_by(|a, b| a.order(b).is_eq()) {
             let (origin, offset) = (self.space.centre[0], together[0].offset);
             let error = gamma(COORDINATE_ROUNDINGS) * (origin.abs() + offset.abs());
             let at = Interval::point(origin + offset).widen(error);
-            // A witness's input is first rounded to `f64`, which must not reach the edge either.
-            let clearance = together
-                .iter()
-                .map(|crossing| gamma(4) * crossing.edge.abs() / crossing.slope.abs())
-                .fold(error, f64::max);
+            // A witness's input must not be taken to lie on the edge either.
+            let doubt = |crossing: &Crossing| {
+                self.space.doubt(crossing.slope, origin + offset, crossing.edge) / crossing.slope.abs()
+            };
+            let clearance = 2.0 * together.iter().map(doubt).fold(error, f64::max);
             let last = cells.last_mut().expect("there is a first cell");
             (last.range.high, last.inside.high) = (range.nearest(at.high), at.low - clearance);
+            if previous.replace(&together[0]).is_some_and(|previous| previous.order_by_place(&together[0]).is_eq()) {
+                last.inside = Interval::point(range.nearest(origin + offset));
+            }
             let changes = together.iter().map(|crossing| (crossing.index, crossing.after)).collect();
             cells.push(LineCell {
                 range: Interval::new(range.nearest(at.low), range.high),
@@ -154,15 +161,18 @@ mod tests {
 
     /// Two values meet the same edge from opposite sides, and the edge has the codes of one side.
     #[test]
-    fn a_cell_of_one_point_is_not_missed() {
+    fn a_cell_of_one_point_is_not_missed_and_has_a_witness() {
         let quantizer = Quantizer { scale: 1.0, zero: 0, low: 0, high: 9, rounding: Rounding::Divide };
         let edge = f64::midpoint(0.5, 0.5f32.next_up().into());
-        let direction: Arc<[f64]> = [edge - 0.25, edge - 0.75].into();
-        let space = Space::new(&Region::along(&[direction], 1.5, None), &[0.25, 0.75]);
+        let direction: Arc<[f64]> = [edge - 0.25, edge - 0.75].map(|step| 49.0 * step).into();
+        let space = Space::new(&Region::along(&[direction], 0.03, None), &[0.25, 0.75]);
         let (mut codes, mut seen) = ([0; 2], Vec::new());
-        for cell in LineCells::new(&space, &[quantizer]).within(Interval::new(0.0, 1.5)) {
+        for cell in LineCells::new(&space, &[quantizer]).within(Interval::new(0.0, 0.03)) {
             cell.changes.iter().for_each(|&(index, value)| codes[index] = quantizer.code(value));
-            seen.push((codes, cell.inside.is_empty()));
+            for coordinate in [cell.inside.low, cell.inside.high] {
+                assert!(space.values_at(&[coordinate]).into_iter().map(|value| quantizer.code(value)).eq(codes));
+            }
+            seen.push((codes, cell.inside.width() == 0.0));
         }
         assert_eq!(seen, [([0, 1], false), ([0, 0], true), ([1, 0], false)]);
     }

@@ -10,7 +10,10 @@ use crate::{
     domain::forward::{FreeInputs, Generator},
     graph::Shape,
     heuristics,
-    numeric::{Interval, rounding::sum_by},
+    numeric::{
+        Interval,
+        rounding::{gamma, sum_by},
+    },
 };
 
 /// A value for each axis of the region.
@@ -95,8 +98,25 @@ impl Space {
         if self.inputs.is_box() {
             return point.iter().map(|&value| value as f32).collect();
         }
-        let input = self.unclipped_at(point).into_iter().enumerate();
-        input.map(|(index, value)| self.inputs.valid(index, self.image.len()).nearest(value) as f32).collect()
+        let (input, mut doubts) = (self.unclipped_at(point), vec![0.0; self.image.len()]);
+        if let ([generator], &[coordinate]) = (&self.inputs.generators[..], point) {
+            generator.terms().for_each(|(index, slope)| doubts[index] = self.doubt(slope, coordinate, input[index]));
+        }
+        // Where the coordinate may stand for one that puts a value right between two `f32`, it does. Several
+        // values can meet such ties at one real coordinate, which makes a cell that no `f64` lies in.
+        let rounded = |(index, (value, doubt)): (usize, (f64, f64))| {
+            let value = self.inputs.valid(index, self.image.len()).nearest(value);
+            let [low, high] = [value - doubt, value + doubt].map(|end| f64::from(end as f32));
+            self.inputs.valid(index, self.image.len()).nearest(low.midpoint(high)) as f32
+        };
+        input.into_iter().zip(doubts).enumerate().map(rounded).collect()
+    }
+
+    /// On a line, bounds how far an input's value is from the one at the real coordinate that `coordinate` rounds.
+    pub fn doubt(&self, slope: f64, coordinate: f64, value: f64) -> f64 {
+        let offset = (coordinate - self.centre[0]).abs();
+        // The coordinate takes four roundings, its offset one, and the value one. The image itself is exact.
+        if offset == 0.0 { 0.0 } else { gamma(6) * (slope.abs() * (self.centre[0].abs() + offset) + value.abs()) }
     }
 
     /// The network's whole input at a point.

@@ -31,12 +31,14 @@ struct Slot<'a> {
     tail_size: f64,
 }
 
-/// The rows that one kernel position reads for some output pixels.
-#[derive(Default)]
+/// Rows that share a product, each with the row of its sum. That of a digit is the one for a slice of level 0.
+type Group<'a> = Vec<(&'a [f64], i32)>;
+
+/// What one kernel position reads.
+#[derive(Clone, Default)]
 struct Operands<'a> {
-    /// Each with the row of its sum. That of a digit is the one for a slice of level 0.
-    digits: Vec<(&'a [f64], i32)>,
-    tails: Vec<(&'a [f64], i32)>,
+    digits: Vec<Group<'a>>,
+    tails: Vec<Group<'a>>,
 }
 
 impl<'a> Convolution<'a> {
@@ -64,18 +66,16 @@ impl<'a> Convolution<'a> {
         let (mut rows, width) = (0, self.filter.outputs);
         let slots: Vec<_> = pixels.clone().map(|pixel| self.slots(pixel, &mut rows)).collect();
         let (mut out, mut scratch) = (vec![0.0; rows * width], Scratch::default());
-        let mut by_tap: Vec<Vec<Operands>> = (0..self.filter.window.taps()).map(|_| Vec::new()).collect();
+        let mut by_tap = vec![Operands::default(); self.filter.window.taps()];
         for (pixel, slots) in pixels.zip(&slots) {
             self.sources(pixel).for_each(|(tap, source)| self.enlist(source, slots, &mut by_tap[tap]));
         }
-        for (tap, groups) in by_tap.iter().enumerate() {
-            for group in groups {
-                scratch.multiply(&group.tails, tap, [(self.filter, None, 0)], &mut out);
-                let slices = self.sliced.slices.iter().map(|slice| {
-                    (&slice.filter, Some(&slice.has_row[tap * self.filter.inputs..][..self.filter.inputs]), slice.level)
-                });
-                scratch.multiply(&group.digits, tap, slices, &mut out);
-            }
+        for (tap, Operands { digits, tails }) in by_tap.iter().enumerate() {
+            let slices = self.sliced.slices.iter().map(|slice| {
+                (&slice.filter, Some(&slice.has_row[tap * self.filter.inputs..][..self.filter.inputs]), slice.level)
+            });
+            tails.iter().for_each(|group| scratch.multiply(group, tap, [(self.filter, None, 0)], &mut out));
+            digits.iter().for_each(|group| scratch.multiply(group, tap, slices.clone(), &mut out));
         }
         slots.iter().map(|slots| self.collect(slots, &out)).collect()
     }
@@ -96,19 +96,21 @@ impl<'a> Convolution<'a> {
         terms.chunk_by(|a, b| a.basis == b.basis).map(slot).collect()
     }
 
-    /// Adds an input pixel's rows to the last group, or to a new one if that is full.
-    fn enlist(&self, source: &'a Spline, slots: &[Slot], groups: &mut Vec<Operands<'a>>) {
+    /// Adds each of an input pixel's terms to the last groups, or to new ones if those are full.
+    fn enlist(&self, source: &'a Spline, slots: &[Slot], operands: &mut Operands<'a>) {
         let [wide, narrow] = heuristics::multiword::GROUP_ROWS;
         let most = if self.filter.depth() < heuristics::multiword::FEWEST_PICKED_CHANNELS { narrow } else { wide };
-        if groups.last().is_none_or(|group| group.tails.len() >= most) {
-            groups.push(Operands::default());
-        }
-        let (group, mut slots) = (groups.last_mut().expect("a group has begun"), slots.iter());
+        let add =
+            |groups: &mut Vec<Group<'a>>, rows: &mut dyn Iterator<Item = (&'a [f64], i32)>| match groups.last_mut() {
+                Some(group) if group.len() < most => group.extend(rows),
+                _ => groups.push(rows.collect()),
+            };
+        let mut slots = slots.iter();
         for Term { basis, coefficients } in &source.terms {
             let slot = slots.find(|slot| slot.basis == basis).expect("each term has a slot");
-            let row = |level: i32| slot.first_row as i32 + slot.levels.end - level;
-            group.digits.extend(coefficients.levels().map(|level| (coefficients.digits(level), row(level))));
-            group.tails.push((coefficients.tail(), slot.first_row as i32));
+            let row = |level: i32| (coefficients.digits(level), slot.first_row as i32 + slot.levels.end - level);
+            add(&mut operands.digits, &mut coefficients.levels().map(row));
+            add(&mut operands.tails, &mut std::iter::once((coefficients.tail(), slot.first_row as i32)));
         }
     }
 
@@ -132,7 +134,8 @@ impl<'a> Convolution<'a> {
 
 #[derive(Default)]
 struct Scratch {
-    is_used: Vec<bool>,
+    /// For each input channel, the bits of all its values together, without their signs.
+    bits: Vec<u64>,
     channels: Vec<u32>,
     values: Vec<f64>,
     targets: Vec<u32>,
@@ -148,19 +151,19 @@ impl Scratch {
         out: &mut [f64],
     ) {
         let Some(inputs) = rows.first().map(|row| row.0.len()) else { return };
-        self.is_used.clear();
+        self.bits.clear();
         self.channels.clear();
         for (filter, has_row, level) in filters {
             if has_row.is_some_and(|has_row| !has_row.contains(&true)) {
                 continue;
             }
             let picks = !filter.is_depthwise() && inputs >= heuristics::multiword::FEWEST_PICKED_CHANNELS;
-            if self.is_used.is_empty() {
-                self.is_used.resize(inputs, !picks);
-                rows.iter().filter(|_| picks).for_each(|row| mark_nonzero(row.0, &mut self.is_used));
+            if self.bits.is_empty() {
+                self.bits.resize(inputs, u64::from(!picks));
+                rows.iter().filter(|_| picks).for_each(|row| add_bits(row.0, &mut self.bits));
             }
             let is_needed = |&channel: &u32| {
-                self.is_used[channel as usize] && (!picks || has_row.is_none_or(|has_row| has_row[channel as usize]))
+                self.bits[channel as usize] != 0 && (!picks || has_row.is_none_or(|has_row| has_row[channel as usize]))
             };
             let mut channels: Vec<_> = (0..inputs as u32).filter(is_needed).collect();
             // Picking costs more than a few zeros do.
@@ -185,7 +188,7 @@ impl Scratch {
 }
 
 vectorised!(
-    fn mark_nonzero(values: &[f64], marks: &mut [bool]) {
-        marks.iter_mut().zip(values).for_each(|(mark, &value)| *mark |= value != 0.0);
+    fn add_bits(values: &[f64], bits: &mut [u64]) {
+        bits.iter_mut().zip(values).for_each(|(bits, value)| *bits |= value.abs().to_bits());
     }
 );

@@ -69,6 +69,11 @@ impl Curve {
         }
     }
 
+    /// Whether it is a rounding whose code follows from its argument alone.
+    pub fn rounds_exact_argument(self) -> bool {
+        matches!(self, Self::Round { argument_error: 0.0, .. })
+    }
+
     /// Whether a small enough box can make it a line.
     pub fn is_piecewise(self) -> bool {
         match self {

@@ -34,6 +34,11 @@ pub struct Pair {
 }
 
 impl Pair {
+    /// With a unit of the very same curve and argument.
+    pub fn equal_to(unit: usize) -> Self {
+        Self { unit, scale: 1.0, gap: Interval::point(0.0), lines: [(0.0, 0.0); 2] }
+    }
+
     /// The gap is the distance times the slope of one of the curve's chords, less the unit's own `slope`.
     /// These lines are the convex hull of that, as in NeuroDiff (Paulsen et al., 2020).
     pub fn new(unit: usize, scale: f64, curve: Curve, slope: f64, distance: Interval) -> Self {

@@ -93,7 +93,8 @@ impl Matcher {
         }
         let looks = self.neurons.len().min(heuristics::pairing::MOST_COMPARISONS / (2 * candidates.len()));
         let steps = candidates.len() * looks * LANES / 4;
-        let candidates = candidates.iter_mut().filter(|candidate| candidate.curve.slopes().is_finite());
+        let can_pair = |curve: Curve| curve.slopes().is_finite() || curve.rounds_exact_argument();
+        let candidates = candidates.iter_mut().filter(|candidate| can_pair(candidate.curve));
         budget.map(candidates, steps, |candidate| candidate.partner = self.nearest(skeleton, candidate, looks))?;
         Ok(())
     }

@@ -48,6 +48,16 @@ impl Skeleton {
         })
     }
 
+    /// A rounding can jump however small the distance is, so it pairs only with one of the very same argument.
+    fn equal_rounding(&self, Candidate { form, curve, partner, .. }: &Candidate) -> Option<Pair> {
+        let &Some((Partner::Unit(unit), _)) = partner else { return None };
+        let (symbols, coefficients) = self.argument(unit);
+        let theirs = symbols.iter().map(|&symbol| symbol as usize).zip(coefficients.iter().copied());
+        let is_used = |term: &(usize, f64)| term.1 != 0.0;
+        let is_exact = curve.rounds_exact_argument() && form.error + self.units[unit].form_error == 0.0;
+        (is_exact && form.terms().filter(is_used).eq(theirs.filter(is_used))).then(|| Pair::equal_to(unit))
+    }
+
     /// Holds a form's value, with each paired symbol taken as its partner's and a gap.
     fn range_with_pairs(&self, form: &Form) -> Interval {
         let (mut weights, mut ranges, mut size) = (vec![0.0; self.ranges.len()], self.ranges.clone(), 0.0);
@@ -73,9 +83,12 @@ impl Skeleton {
         distances: Distances,
         budget: Budget,
     ) -> Result<Vec<Option<Pair>>, Halt> {
-        let mut pairs = vec![None; candidates.len()];
-        let is_open =
-            |candidate: &Candidate| candidate.partner.is_some() && candidate.curve.as_line(candidate.bounds).is_none();
+        let mut pairs: Vec<_> = candidates.iter().map(|candidate| self.equal_rounding(candidate)).collect();
+        let is_open = |candidate: &Candidate| {
+            candidate.partner.is_some()
+                && candidate.curve.slopes().is_finite()
+                && candidate.curve.as_line(candidate.bounds).is_none()
+        };
         let mut open: Vec<_> =
             candidates.iter_mut().zip(&mut pairs).filter(|(candidate, _)| is_open(candidate)).collect();
         for open in open.chunks_mut(heuristics::pairing::AT_ONCE) {

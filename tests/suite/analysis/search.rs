@@ -7,7 +7,7 @@ use auditor::{
         Agreement, Axis, Checkpoint, Method, Monitor, Obstacle, Outcome, Region, Requirement, Settings, Stop, Stopped,
         Subject, Unwatched, Verdict,
     },
-    graph::{Graph, Shape},
+    graph::{Graph, Op, Quantizer, Rounding, Shape},
 };
 use rand::RngExt;
 
@@ -191,4 +191,38 @@ fn a_margin_excuses_only_where_the_original_is_unsure() {
     assert_eq!(agreement(0.11), Agreement::Proved);
     let Agreement::Refuted { witness, original: 1, variant: 0 } = agreement(0.09) else { panic!("it is not refuted") };
     assert!((0.39..=0.4).contains(&witness.values[0]), "{witness:?}");
+}
+
+/// Both round the same input, so a bound on a box of cells is loose only by their small difference.
+#[test]
+fn a_quantizer_on_the_input_alone_closes_with_few_of_its_cells() {
+    let quantizer = Quantizer { scale: 1.0, zero: 0, low: 0, high: 255, rounding: Rounding::Divide };
+    let pair = [0.0, 0.01].map(|noise| {
+        Maker::new(Shape::vector(4), 1, noise)
+            .push(Op::Quantize(quantizer))
+            .push(Op::Dequantize(quantizer))
+            .dense(2)
+            .finish()
+    });
+    let (image, region) = ([120.0; 4], around(&[120.0; 4], 0..4, 30.0));
+    let outcome = audit(&pair, &image, &region, &settings(Method::Auto, 1e-6));
+    assert!(outcome.stopped == Stopped::Tolerance && outcome.sets < 61u64.pow(4) / 100, "{outcome:?}");
+    assert_true(&outcome, &pair, &image, &region, Requirement::default(), "boxes of cells");
+}
+
+/// Its weights are off by one part in a thousand, and most neurons are unstable.
+#[test]
+fn a_near_copy_passes_on_a_wide_box_with_few_sets() {
+    let pair = [0.0, 1e-3].map(|noise| {
+        let mut maker = Maker::new(Shape::vector(5), 2, noise);
+        (0..5).for_each(|_| _ = maker.dense(24).relu());
+        maker.dense(1).finish()
+    });
+    let (image, require) = ([0.0; 5], Requirement { max_discrepancy: Some(0.02), ..Requirement::default() });
+    let (region, settings) =
+        (around(&image, 0..5, 0.5), Settings { require, stop: Stop::Verdict, ..settings(Method::Auto, 1e-3) });
+    let outcome =
+        Subject::new(&pair[0], &image).audit(&pair[1], &region, &settings, None, &Ration(300_000.into())).unwrap();
+    assert!(outcome.verdict(&require) == Verdict::Pass && outcome.sets < 500, "{outcome:?}");
+    assert_true(&outcome, &pair, &image, &region, require, "near copy");
 }
