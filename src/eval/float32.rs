@@ -2,6 +2,9 @@
 
 use crate::{graph::Filter, numeric::vectorised};
 
+/// Rows this long come from memory, which is fastest when they are read from end to end.
+const LONG_ROW: usize = 256;
+
 /// Adds each pixel of `values` to those of `sums` that `links` gives for it, through that kernel position.
 pub(super) fn spread<L: Iterator<Item = (usize, usize)>>(
     filter: &Filter<f32>,
@@ -62,6 +65,13 @@ vectorised!(
             });
         }
         let weights = filter.rows(tap, &[]).data;
+        let row = |channel: u32| &weights[channel as usize * filter.outputs..][..filter.outputs];
+        let (fours, terms) = if sums.len() >= LONG_ROW { terms.as_chunks::<4>() } else { (&[][..], terms) };
+        for &[(i, a), (j, b), (k, c), (l, d)] in fours {
+            for ((((sum, i), j), k), l) in sums.iter_mut().zip(row(i)).zip(row(j)).zip(row(k)).zip(row(l)) {
+                *sum = d.mul_add(*l, c.mul_add(*k, b.mul_add(*j, a.mul_add(*i, *sum))));
+            }
+        }
         let column = add_panels::<64>(terms, weights, 0, sums);
         let column = add_panels::<32>(terms, weights, column, sums);
         let column = add_panels::<8>(terms, weights, column, sums);

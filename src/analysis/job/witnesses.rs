@@ -11,7 +11,7 @@ use crate::{
     analysis::question::{Point, Stop},
     domain::Budget,
     heuristics,
-    numeric::rounding::gamma,
+    numeric::rounding::{add_down, gamma},
 };
 
 /// More halvings than a float32 has bits.
@@ -51,19 +51,23 @@ impl Job<'_, '_> {
     pub fn record(&mut self, point: &Point, readings: &[Reading]) {
         let (differences, largest) = (differences(readings), discrepancy(readings));
         let error: f64 = readings.iter().map(|reading| reading.error).sum();
-        // A code in doubt can put an output a whole step from any value that it really takes.
-        let stepped = readings.iter().zip(&self.models).filter(|(_, model)| model.graph().has_quantizers());
-        let is_doubtful = stepped.map(|(reading, _)| reading.error).sum::<f64>() > self.noticeable_error();
-        let is_shown = !is_doubtful || self.best_points.largest() == f64::NEG_INFINITY;
-        if is_shown {
-            self.best_points.offer(point, &differences);
-        }
         // The subtraction rounds once.
         let error = if error == 0.0 && readings.len() == 1 { 0.0 } else { error + gamma(2) * (largest + error) };
-        let replayed = Replayed { point: point.clone(), discrepancy: largest, error };
+        let mut replayed = Replayed { point: point.clone(), discrepancy: largest, error };
+        // A code in doubt can put an output a whole step from any value that it really takes. So such a
+        // point counts only for what it surely attains, unless there is no other.
+        let stepped = readings.iter().zip(&self.models).filter(|(_, model)| model.graph().has_quantizers());
+        let is_doubtful = stepped.map(|(reading, _)| reading.error).sum::<f64>() > self.noticeable_error();
+        if is_doubtful && self.best_points.largest() > f64::NEG_INFINITY {
+            let sure = self.ends().map(|end| (end, add_down(end.sign() * differences[end.class()], -error)));
+            let gains: Vec<_> = sure.filter(|&(end, value)| value > self.best_points.values[end.0]).collect();
+            self.best_points.offer_ends(point, gains);
+            replayed = Replayed { discrepancy: replayed.proved(), error: 0.0, ..replayed };
+        } else {
+            self.best_points.offer(point, &differences);
+        }
         let strength = |replayed: &Replayed| (replayed.proved(), replayed.discrepancy, -replayed.error);
-        let counts = is_shown || replayed.proved() > self.replayed.proved();
-        if counts && largest.is_finite() && strength(&replayed) > strength(&self.replayed) {
+        if largest.is_finite() && strength(&replayed) > strength(&self.replayed) {
             self.replayed = replayed;
         }
         if let ([original, variant], Agreement::Unknown) = (readings, &self.agreement) {

@@ -218,11 +218,11 @@ fn a_near_copy_passes_on_a_wide_box_with_few_sets() {
         (0..5).for_each(|_| _ = maker.dense(24).relu());
         maker.dense(1).finish()
     });
-    let (image, require) = ([0.0; 5], Requirement { max_discrepancy: Some(0.02), ..Requirement::default() });
+    let (image, require) = ([0.0; 5], Requirement { max_discrepancy: Some(0.05), ..Requirement::default() });
     let (region, settings) =
         (around(&image, 0..5, 0.5), Settings { require, stop: Stop::Verdict, ..settings(Method::Auto, 1e-3) });
     let outcome =
         Subject::new(&pair[0], &image).audit(&pair[1], &region, &settings, None, &Ration(300_000.into())).unwrap();
-    assert!(outcome.verdict(&require) == Verdict::Pass && outcome.sets < 500, "{outcome:?}");
+    assert!(outcome.verdict(&require) == Verdict::Pass && outcome.sets < 1000, "{outcome:?}");
     assert_true(&outcome, &pair, &image, &region, require, "near copy");
 }

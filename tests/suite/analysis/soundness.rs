@@ -11,7 +11,7 @@ use auditor::{
         Agreement, Axis, Method, Monitor, Outcome, Outputs, Region, Requirement, Settings, Stopped, Subject, Verdict,
         output_ranges,
     },
-    eval::softmax,
+    eval::{Trace, softmax},
     graph::{Graph, Shape},
     numeric::Interval,
 };
@@ -101,8 +101,12 @@ pub fn assert_true(
         .into_iter()
         .fold(0.0, |largest, d| d.abs().max(largest));
     assert!(outcome.witnessed_discrepancy <= replayed, "{case}: the witness is overstated");
+    // A code in doubt takes its step off a witness.
+    let input = region.witness_input(image, &outcome.witness);
+    let stepped = pair.iter().filter(|graph| graph.has_quantizers());
+    let doubt: f64 = stepped.map(|graph| Trace::new(graph, &input).error(graph.output())).sum();
     assert!(
-        (largest(&outcome.witnessed) - replayed).abs() < 1e-9 + rounding,
+        (largest(&outcome.witnessed) - replayed).abs() < 1e-9 + rounding + doubt,
         "{case}: {replayed} does not replay {outcome:?}"
     );
 }
