@@ -153,6 +153,7 @@ mod tests {
     #[test]
     fn the_walk_meets_every_cell_once_by_single_steps() {
         let grid = Grid {
+            step: 1.0,
             axes: vec![axis_pieces(0.0, 0.5), axis_pieces(0.0, 0.0), axis_pieces(0.0, 0.3), axis_pieces(0.0, 0.5)],
         };
         let codes = |number| grid.cell(number).map(|piece| QUANTIZER.code(piece.inside)).collect::<Vec<_>>();
