@@ -13,6 +13,7 @@ mod linear;
 mod lipschitz;
 mod network;
 mod op;
+mod parts;
 mod precision;
 mod real_counterpart;
 mod scale;

@@ -4,7 +4,9 @@ use std::sync::{Arc, OnceLock};
 
 use rayon::prelude::*;
 
-use super::{Conv, Filter, Lipschitz, Op, Precision, ProductSizes, Quantizer, RealCounterpart, Shape, SlicedFilter};
+use super::{
+    Conv, Filter, Lipschitz, Op, Precision, ProductSizes, Quantizer, RealCounterpart, Shape, SlicedFilter, parts,
+};
 use crate::numeric::{
     device::{Device, Placement},
     multiword::Multiword,
@@ -18,6 +20,7 @@ pub type NodeId = usize;
 pub(super) struct Derived {
     lipschitz: OnceLock<Lipschitz>,
     real_counterpart: OnceLock<RealCounterpart>,
+    part_gains: OnceLock<Option<Vec<(NodeId, f64)>>>,
     transposed_filter: OnceLock<Filter<f32>>,
     sliced_filter: OnceLock<Option<SlicedFilter>>,
     multiword_scale: OnceLock<[Multiword; 2]>,
@@ -116,6 +119,17 @@ impl Graph {
             Op::Concat => distances[0].hypot(distances[1]),
             _ => self.lipschitz(node).constant * (distances[0] + distances[1]),
         }
+    }
+
+    /// For a convolution of many concatenated parts: each part, with a Lipschitz bound from it to the node.
+    /// They leave out any error that is made after the parts are joined.
+    pub fn part_gains<'a>(&self, node: &'a Node) -> Option<&'a [(NodeId, f64)]> {
+        node.derived.part_gains.get_or_init(|| parts::part_gains(&self.nodes, node)).as_deref()
+    }
+
+    /// Whether an input of this node is one of the parts that a concatenation joins.
+    pub fn is_part(&self, node: &Node, input: NodeId) -> bool {
+        node.op == Op::Concat && self.nodes[input].op != Op::Concat
     }
 
     /// The pixels of a node, in order, that read any of these pixels of one of its inputs.

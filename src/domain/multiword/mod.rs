@@ -1,7 +1,7 @@
 //! Runs a deep network at a point or along a line, in as many words of precision as each layer needs.
 //!
 //! A layer's rounding error reaches the output multiplied by all later Lipschitz bounds, which comes to
-//! 10⁵⁰ in a network like DenseNet-121. So early layers compute with many digits, and late ones with none.
+//! over 10⁴⁰ in a network like DenseNet-121. So early layers compute with many digits, and late ones with none.
 //! Along a line each neuron is a spline: a Taylor model (Berz and Makino, 1998) with a knot wherever a
 //! ReLU switches. No relaxation is made, since its error would be multiplied as well.
 //!

@@ -35,12 +35,19 @@ impl Pass<'_> {
     pub fn run(&self, mut input: Layer) -> Result<(Spline, f64), Halt> {
         let (graph, last_readers) = (self.graph, self.graph.last_readers());
         let (mut errors, mut layers) = (vec![take_error(&mut input)], vec![input]);
+        // Of each error, what was made since the last concatenation joined its parts.
+        let mut late_errors = errors.clone();
         for (id, node) in graph.nodes().iter().enumerate().skip(1) {
             let sizes = || {
                 let [first, second] = [0, 1].map(|side| layers[node.inputs[side]].iter().flat_map(Spline::magnitudes));
                 ProductSizes::new(first, second)
             };
             let carried = graph.carry(node, |input| errors[input], sizes);
+            let late =
+                graph.carry(node, |input| if graph.is_part(node, input) { 0.0 } else { late_errors[input] }, sizes);
+            let by_parts =
+                |parts: &[(NodeId, f64)]| late + parts.iter().map(|&(part, gain)| gain * errors[part]).sum::<f64>();
+            let carried = graph.part_gains(node).map_or(carried, |parts| carried.min(by_parts(parts)));
             let held = AtomicUsize::new(layers.iter().flatten().map(Spline::numbers).sum());
             let is_spent = last_readers[node.inputs[0]] == id && !node.inputs[1..].contains(&node.inputs[0]);
             let spent = is_spent.then(|| std::mem::take(&mut layers[node.inputs[0]]));
@@ -50,7 +57,9 @@ impl Pass<'_> {
             if layer.iter().any(|spline| spline.sections().count() > heuristics::multiword::MOST_KNOTS) {
                 return Err(Halt::Crowded);
             }
-            errors.push(inflate(carried + take_error(&mut layer)));
+            let local = take_error(&mut layer);
+            errors.push(inflate(carried + local));
+            late_errors.push(inflate(late + local));
             node.inputs
                 .iter()
                 .filter(|&&input| last_readers[input] == id)

@@ -11,7 +11,7 @@ use auditor::{
         multiword::{Line, Plan, evaluate},
     },
     eval::Trace,
-    graph::{Activation, Graph, Op, Scale, Shape, Window},
+    graph::{Activation, Builder, Graph, Op, Scale, Shape, Window},
     numeric::Interval,
 };
 
@@ -72,6 +72,32 @@ fn errors_stay_within_their_bounds_when_magnified() {
             error < 1e-4 && outputs.iter().all(|value| value.abs() <= error),
             "{family:?} {seed}: {outputs:?} {error}"
         );
+    }
+}
+
+/// Each part is zero but for rounding, and the convolution magnifies one of them.
+#[test]
+fn a_convolution_of_concatenated_parts_bounds_the_error_of_each() {
+    for magnified in 0..4 {
+        let mut maker = Maker::new(Shape::vector(1), 0, 0.0);
+        let times = |factor: f64| Op::Scale(Scale::exact(vec![factor], vec![0.0]));
+        let parts = [3.0, 7.0, 11.0, 13.0].map(|divisor| {
+            maker.last = Builder::INPUT;
+            maker.push(Op::Scale(Scale::dividing(&[divisor]))).push(times(-divisor)).join(Op::Add, Builder::INPUT).last
+        });
+        maker.last = maker.builder.concat("parts", &parts).unwrap();
+        let weights = (0..4).map(|part| if part == magnified { 1e9 } else { 1.0 }).collect();
+        maker
+            .push(Op::Scale(Scale::exact(vec![1e20; 4], vec![0.0; 4])))
+            .push(Op::Activation(Activation::LeakyRelu(-2.0)));
+        let graph = maker.given(&[weights], &[0.0]).finish();
+        let gains = graph.part_gains(&graph.nodes()[graph.output()]).unwrap();
+        for (part, &(node, gain)) in gains.iter().enumerate() {
+            let exact = if part == magnified { 2e29 } else { 2e20 };
+            assert!(node == parts[part] && exact <= gain && gain < 1.001 * exact, "{gains:?}");
+        }
+        let (outputs, error) = evaluate(&Trace::new(&graph, &[0.7]), 1e-4, Budget::UNLIMITED).unwrap();
+        assert!(error < 1e-4 && outputs[0].abs() <= error, "{outputs:?} {error}");
     }
 }
 
