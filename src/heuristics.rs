@@ -151,9 +151,7 @@ pub mod rounds {
     pub const BATCHES: [usize; 2] = [4, 32];
     /// A bound is pushed this near to the tolerance, which leaves room for rounding the gap.
     pub const TOLERANCE_SHARE: f64 = 0.999;
-    /// A bound that need only pass is pushed this many allowances further,
-    pub const SPARE_ALLOWANCES: f64 = 100.0;
-    /// but by no more than this share of the way to its witness.
+    /// A bound that need only pass is pushed further by this share of the way to its witness.
     pub const SPARE_ROOM: f64 = 0.02;
     /// No bound is pushed nearer to a witness than this many times its own rounding error.
     pub const ROUNDING_FLOOR: f64 = 1.25;

@@ -194,10 +194,9 @@ impl<'j, 'a> Job<'j, 'a> {
             (Stop::Verdict, Some(limit)) => {
                 // Once the allowance rules a pass out, all that is left is to rule out a failure.
                 let passing = add_down(limit, -self.allowance());
-                // The allowance may yet rise when it is measured at the witness.
+                // A wide region's allowance may yet rise when it is measured at the witness.
                 let room = passing - self.best_points.largest();
-                let spare = (heuristics::rounds::SPARE_ALLOWANCES * self.allowance())
-                    .min(heuristics::rounds::SPARE_ROOM * room);
+                let spare = if self.task.space.is_wide { heuristics::rounds::SPARE_ROOM * room } else { 0.0 };
                 (if room >= 0.0 { passing - spare } else { limit }).max(witnessed + floor + 1e-9)
             }
             (Stop::Verdict, None) if same_class => f64::MAX,
