@@ -69,10 +69,19 @@ impl ProductSizes {
 
 /// Groups act on their own channels, so the largest of them decides.
 fn of_convolution(conv: &Conv, input: Shape, output: Shape) -> Lipschitz {
+    let larger = |a: Lipschitz, b: Lipschitz| Lipschitz {
+        constant: a.constant.max(b.constant),
+        window_norm: a.window_norm.max(b.window_norm),
+        filter_norm: a.filter_norm.max(b.filter_norm),
+    };
+    of_groups(conv, input, output).reduce(larger).expect("a filter has a group")
+}
+
+/// The bounds of each group of a convolution.
+pub(super) fn of_groups(conv: &Conv, input: Shape, output: Shape) -> impl Iterator<Item = Lipschitz> {
     let (window, overlap) = (conv.filter.window, (conv.filter.window.overlap(output) as f64).sqrt());
-    let mut bounds = Lipschitz { constant: 0.0, window_norm: 0.0, filter_norm: 0.0 };
     let spectrum = (overlap > 2.0 || window.stride != [1, 1]).then(|| Spectrum::of(&conv.filter, input)).flatten();
-    for group in 0..conv.filter.groups {
+    (0..conv.filter.groups).map(move |group| {
         let taps = scaled_taps(conv, group);
         let (count, rows, columns) = taps.dim();
         let stacked = taps.view().into_shape_with_order((count * rows, columns)).expect("the taps are contiguous");
@@ -83,23 +92,20 @@ fn of_convolution(conv: &Conv, input: Shape, output: Shape) -> Lipschitz {
                 .zip(row.as_slice().expect("the taps are contiguous"))
                 .for_each(|(sum, &weight)| *sum += f64::from(weight).powi(2));
         }
-        bounds.filter_norm =
-            squares.into_iter().fold(bounds.filter_norm, |largest, sum| inflate(sum.sqrt() + 1e-30).max(largest));
+        let filter_norm = squares.into_iter().fold(0.0, |largest, sum| inflate(sum.sqrt() + 1e-30).max(largest));
         let wide = if columns <= count * rows { stacked.reversed_axes() } else { stacked };
         let matrix = Matrix { entries: wide.to_owned(), is_complex: false };
         let frobenius = matrix.frobenius();
         // Covers rounding the scaled weights to `f32`, and summing them with rounded phases.
         let rounding = (count + 4) as f64 * 2.0 * f64::from(f32::EPSILON) * (count as f64).sqrt() * frobenius + 1e-30;
-        bounds.window_norm = bounds.window_norm.max(inflate(frobenius + rounding));
         let by_frequency = spectrum.as_ref().map(|spectrum| (spectrum.peak(&taps) + rounding) / spectrum.fall);
         // Each window is multiplied by one matrix, and a pixel lies in few windows.
         let norm = match by_frequency {
             Some(peak) if window.stride == [1, 1] => peak,
             _ => (overlap * (matrix.spectral(0.0) + rounding)).min(by_frequency.unwrap_or(f64::INFINITY)),
         };
-        bounds.constant = bounds.constant.max(inflate(norm));
-    }
-    bounds
+        Lipschitz { constant: inflate(norm), window_norm: inflate(frobenius + rounding), filter_norm }
+    })
 }
 
 /// One group's weights times their channel's factor, by kernel position, input and output.

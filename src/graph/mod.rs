@@ -7,13 +7,13 @@
 //! A graph defines the function that is proved about, and soundness depends on each fact stated here.
 
 mod activation;
+mod blocks;
 mod builder;
 mod integer;
 mod linear;
 mod lipschitz;
 mod network;
 mod op;
-mod parts;
 mod precision;
 mod real_counterpart;
 mod scale;

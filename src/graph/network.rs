@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use rayon::prelude::*;
 
 use super::{
-    Conv, Filter, Lipschitz, Op, Precision, ProductSizes, Quantizer, RealCounterpart, Shape, SlicedFilter, parts,
+    Conv, Filter, Lipschitz, Op, Precision, ProductSizes, Quantizer, RealCounterpart, Shape, SlicedFilter, blocks,
 };
 use crate::numeric::{
     device::{Device, Placement},
@@ -20,7 +20,7 @@ pub type NodeId = usize;
 pub(super) struct Derived {
     lipschitz: OnceLock<Lipschitz>,
     real_counterpart: OnceLock<RealCounterpart>,
-    part_gains: OnceLock<Option<Vec<(NodeId, f64)>>>,
+    block_gains: OnceLock<Option<Vec<(NodeId, f64)>>>,
     transposed_filter: OnceLock<Filter<f32>>,
     sliced_filter: OnceLock<Option<SlicedFilter>>,
     multiword_scale: OnceLock<[Multiword; 2]>,
@@ -121,15 +121,15 @@ impl Graph {
         }
     }
 
-    /// For a convolution of many concatenated parts: each part, with a Lipschitz bound from it to the node.
-    /// They leave out any error that is made after the parts are joined.
-    pub fn part_gains<'a>(&self, node: &'a Node) -> Option<&'a [(NodeId, f64)]> {
-        node.derived.part_gains.get_or_init(|| parts::part_gains(&self.nodes, node)).as_deref()
+    /// If the node ends a block: each node that the block reads, with a Lipschitz bound from there to this one.
+    /// They leave out the errors that are made inside the block.
+    pub fn block_gains<'a>(&self, node: &'a Node) -> Option<&'a [(NodeId, f64)]> {
+        node.derived.block_gains.get_or_init(|| blocks::block_gains(&self.nodes, node)).as_deref()
     }
 
-    /// Whether an input of this node is one of the parts that a concatenation joins.
-    pub fn is_part(&self, node: &Node, input: NodeId) -> bool {
-        node.op == Op::Concat && self.nodes[input].op != Op::Concat
+    /// Whether any block that holds this node also holds that input of it.
+    pub fn shares_block(&self, node: &Node, input: NodeId) -> bool {
+        matches!((&node.op, &self.nodes[input].op), (Op::Scale(_) | Op::Activation(_), _) | (Op::Concat, Op::Concat))
     }
 
     /// The pixels of a node, in order, that read any of these pixels of one of its inputs.

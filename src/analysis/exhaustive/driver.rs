@@ -92,7 +92,8 @@ fn advance<P: Parts>(job: &mut Job, parts: &P, standing: &mut Standing) -> Resul
     let room = job.task.budget.memory / 4 * 3;
     let at_once =
         rayon::current_num_threads().min(room / (heuristics::exact::RUNS_A_PART * size_of::<f64>() * values)).max(1);
-    let budget = Budget { memory: room / at_once, ..job.task.budget };
+    let budget =
+        Budget { memory: if at_once == 1 { job.task.budget.memory } else { room / at_once }, ..job.task.budget };
     while standing.done < parts.count() && !job.has_failed_early() {
         let batch = standing.done..parts.count().min(standing.done + at_once);
         let surveys: Vec<_> = batch.into_par_iter().with_max_len(1).map(|part| parts.survey(part, budget)).collect();

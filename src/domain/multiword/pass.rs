@@ -35,19 +35,24 @@ impl Pass<'_> {
     pub fn run(&self, mut input: Layer) -> Result<(Spline, f64), Halt> {
         let (graph, last_readers) = (self.graph, self.graph.last_readers());
         let (mut errors, mut layers) = (vec![take_error(&mut input)], vec![input]);
-        // Of each error, what was made since the last concatenation joined its parts.
-        let mut late_errors = errors.clone();
+        // Of each error, what was made inside the block that the node may be part of.
+        let mut inner_errors = errors.clone();
         for (id, node) in graph.nodes().iter().enumerate().skip(1) {
             let sizes = || {
                 let [first, second] = [0, 1].map(|side| layers[node.inputs[side]].iter().flat_map(Spline::magnitudes));
                 ProductSizes::new(first, second)
             };
             let carried = graph.carry(node, |input| errors[input], sizes);
-            let late =
-                graph.carry(node, |input| if graph.is_part(node, input) { 0.0 } else { late_errors[input] }, sizes);
-            let by_parts =
-                |parts: &[(NodeId, f64)]| late + parts.iter().map(|&(part, gain)| gain * errors[part]).sum::<f64>();
-            let carried = graph.part_gains(node).map_or(carried, |parts| carried.min(by_parts(parts)));
+            let by_block = |gains: &[(NodeId, f64)]| {
+                let inner = graph.lipschitz(node).constant * inner_errors[node.inputs[0]];
+                inner + gains.iter().map(|&(read, gain)| gain * errors[read]).sum::<f64>()
+            };
+            let carried = graph.block_gains(node).map_or(carried, |gains| carried.min(by_block(gains)));
+            let inner = graph.carry(
+                node,
+                |input| if graph.shares_block(node, input) { inner_errors[input] } else { 0.0 },
+                sizes,
+            );
             let held = AtomicUsize::new(layers.iter().flatten().map(Spline::numbers).sum());
             let is_spent = last_readers[node.inputs[0]] == id && !node.inputs[1..].contains(&node.inputs[0]);
             let spent = is_spent.then(|| std::mem::take(&mut layers[node.inputs[0]]));
@@ -59,7 +64,7 @@ impl Pass<'_> {
             }
             let local = take_error(&mut layer);
             errors.push(inflate(carried + local));
-            late_errors.push(inflate(late + local));
+            inner_errors.push(inflate(inner + local));
             node.inputs
                 .iter()
                 .filter(|&&input| last_readers[input] == id)

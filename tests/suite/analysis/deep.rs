@@ -11,7 +11,7 @@ use auditor::{
         multiword::{Line, Plan, evaluate},
     },
     eval::Trace,
-    graph::{Activation, Builder, Graph, Op, Scale, Shape, Window},
+    graph::{Activation, Builder, Conv, Filter, Graph, Op, Scale, Shape, Window},
     numeric::Interval,
 };
 
@@ -91,7 +91,7 @@ fn a_convolution_of_concatenated_parts_bounds_the_error_of_each() {
             .push(Op::Scale(Scale::exact(vec![1e20; 4], vec![0.0; 4])))
             .push(Op::Activation(Activation::LeakyRelu(-2.0)));
         let graph = maker.given(&[weights], &[0.0]).finish();
-        let gains = graph.part_gains(&graph.nodes()[graph.output()]).unwrap();
+        let gains = graph.block_gains(&graph.nodes()[graph.output()]).unwrap();
         for (part, &(node, gain)) in gains.iter().enumerate() {
             let exact = if part == magnified { 2e29 } else { 2e20 };
             assert!(node == parts[part] && exact <= gain && gain < 1.001 * exact, "{gains:?}");
@@ -99,6 +99,16 @@ fn a_convolution_of_concatenated_parts_bounds_the_error_of_each() {
         let (outputs, error) = evaluate(&Trace::new(&graph, &[0.7]), 1e-4, Budget::UNLIMITED).unwrap();
         assert!(error < 1e-4 && outputs[0].abs() <= error, "{outputs:?} {error}");
     }
+}
+
+/// One channel is large before the depthwise layer, and the other after it.
+#[test]
+fn a_depthwise_block_has_the_norm_of_both_its_layers_together() {
+    let depthwise = Conv::new(Filter::new(Window::sliding([1, 1]), 2, 2, &[0.5, -400.0]).unwrap(), None);
+    let mut maker = Maker::new(Shape::vector(1), 0, 0.0);
+    let graph = maker.given(&[vec![600.0], vec![1.0]], &[0.0; 2]).relu().push(Op::Conv(depthwise)).finish();
+    let gains = graph.block_gains(&graph.nodes()[graph.output()]).unwrap();
+    assert!(matches!(gains, [(Builder::INPUT, 500.0..501.0)]), "{gains:?}");
 }
 
 /// Each block multiplies the Lipschitz bound by 2²⁰, though it hardly stretches anything.
