@@ -87,7 +87,7 @@ impl Budget {
 }
 
 /// glibc keeps freed memory in each thread's arena, where it still counts as resident.
-fn release_freed() {
+pub fn release_freed() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     // SAFETY: the call takes the allocator's own locks, and touches only memory that is free.
     unsafe {

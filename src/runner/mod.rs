@@ -22,7 +22,7 @@ use std::sync::Arc;
 use anyhow::Result;
 pub use control::Control;
 pub use event::{Ending, Event, Events, follow};
-pub use memory::{check_memory, resident_bytes, threads_within_memory};
+pub use memory::{check_memory, release_freed, resident_bytes, threads_within_memory};
 pub use options::Options;
 pub use panics::{is_worker, thread_pool};
 pub use shard::Shard;

@@ -56,6 +56,8 @@ impl Estimate {
             for (&(_, group), result) in batch.iter().zip(results) {
                 tried[group].extend(result.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?);
             }
+            // The next round's threads are new, and would not reuse what these have freed.
+            runner::release_freed();
         }
         let total = |end: usize| {
             let of_group = |(trials, patches): (&Vec<[f64; 2]>, &&[Patch])| {
