@@ -11,6 +11,9 @@ const RATIO_STEP: f64 = 1.05;
 const RATIOS_TRIED: i32 = 48;
 /// Heuristic: other images take the logits beyond those seen, by up to this share of their range at each end.
 const LOGITS_MARGIN: f64 = 0.05;
+/// Heuristic: a scale gets finer only where it still leaves this share at each end, beyond so many logits.
+const AMPLE_MARGIN: f64 = 0.2;
+const AMPLE_LOGITS: usize = 1000;
 
 /// A quantizer's new scale and zero point.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -44,7 +47,8 @@ pub fn widen_hidden(old: Quantizer, wanted: &[f32], clip: Interval) -> Option<Wi
     Some(Widening { old, scale: (ratio * f64::from(old.scale)) as f32, zero: old.zero })
 }
 
-/// The least scale, not below the old one, at which no logit is clamped: a clamp there is all discrepancy.
+/// A range in which no logit is clamped, since a clamp there is all discrepancy. No layer reads these
+/// codes, so it may also take those that were left unused against saturation.
 pub fn widen_logits(old: Quantizer, wanted: &[f32], clip: Interval, zero_point: ZeroPoint) -> Option<Widening> {
     let seen = wanted.iter().fold(Interval::point(0.0), |seen, &value| seen.hull(Interval::point(value.into())));
     let (scale, [below, above]) = (f64::from(old.scale), [old.zero - old.low, old.high - old.zero].map(f64::from));
@@ -58,7 +62,9 @@ pub fn widen_logits(old: Quantizer, wanted: &[f32], clip: Interval, zero_point: 
         let needed = sides.map(|(reach, steps)| reach / steps).fold(0.0, f64::max);
         return (needed > scale).then_some(Widening { old, scale: needed as f32, zero: old.zero });
     }
-    let scale = scale.max(range.width() / (below + above));
+    let ample = seen.widen(AMPLE_MARGIN * seen.width()).width() / (below + above);
+    let scale =
+        if wanted.len() >= AMPLE_LOGITS { scale.min(ample) } else { scale }.max(range.width() / (below + above));
     let zero = (f64::from(old.low + old.high) / 2.0 - range.middle() / scale).round() as i32;
     Some(Widening { old, scale: scale as f32, zero: zero.clamp(old.low, old.high) })
 }
@@ -91,7 +97,7 @@ mod tests {
     fn logits_take_unused_codes_before_a_coarser_scale() {
         let (old, wanted) = (byte(0.1, 50), spread(-8.0, 6.0));
         assert_eq!(widen_logits(old, &spread(-5.0, 6.0), Interval::ALL, ZeroPoint::MayMove), None);
-        for (zero_point, scale) in [(ZeroPoint::MayMove, 0.1), (ZeroPoint::Stays, 8.7 / 50.0)] {
+        for (zero_point, scale) in [(ZeroPoint::MayMove, 1.4 * 14.0 / 255.0), (ZeroPoint::Stays, 8.7 / 50.0)] {
             let widening = widen_logits(old, &wanted, Interval::ALL, zero_point).unwrap();
             let new = byte(widening.scale, widening.zero);
             assert!((new.scale - scale).abs() < 1e-6 && new.value(0) < -8.0 && new.value(255) > 6.0, "{new:?}");
