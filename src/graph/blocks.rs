@@ -3,14 +3,26 @@
 //! A block ends in a convolution. It reaches back through scales and activations, which act on each channel
 //! alone, to a concatenation or to a dense convolution.
 
-use super::{Conv, Filter, Lipschitz, Node, NodeId, Op, Scale, Shape, lipschitz::of_groups};
+use super::{Conv, Filter, Graph, Lipschitz, Node, NodeId, Op, Scale, Shape, lipschitz::of_groups};
 use crate::numeric::rounding::inflate;
 
 /// With fewer parts, a concatenation has about the norm of each.
 const FEWEST_PARTS: usize = 3;
 
-/// If the node ends a block: each node that the block reads, with a Lipschitz bound from there to its end.
-pub(super) fn block_gains(nodes: &[Node], node: &Node) -> Option<Vec<(NodeId, f64)>> {
+impl Graph {
+    /// If the node ends a block: each node that the block reads, with a Lipschitz bound from there to this one.
+    /// They leave out the errors that are made inside the block.
+    pub fn block_gains<'a>(&self, node: &'a Node) -> Option<&'a [(NodeId, f64)]> {
+        node.derived.block_gains.get_or_init(|| block_gains(&self.nodes, node)).as_deref()
+    }
+
+    /// Whether any block that holds this node also holds that input of it.
+    pub fn shares_block(&self, node: &Node, input: NodeId) -> bool {
+        matches!((&node.op, &self.nodes[input].op), (Op::Scale(_) | Op::Activation(_), _) | (Op::Concat, Op::Concat))
+    }
+}
+
+fn block_gains(nodes: &[Node], node: &Node) -> Option<Vec<(NodeId, f64)>> {
     let Op::Conv(conv) = &node.op else { return None };
     let (mut start, mut slopes) = (&nodes[node.inputs[0]], vec![1.0; conv.filter.inputs]);
     loop {

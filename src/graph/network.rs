@@ -4,9 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use rayon::prelude::*;
 
-use super::{
-    Conv, Filter, Lipschitz, Op, Precision, ProductSizes, Quantizer, RealCounterpart, Shape, SlicedFilter, blocks,
-};
+use super::{Conv, Filter, Lipschitz, Op, Precision, ProductSizes, Quantizer, RealCounterpart, Shape, SlicedFilter};
 use crate::numeric::{
     device::{Device, Placement},
     multiword::Multiword,
@@ -20,7 +18,7 @@ pub type NodeId = usize;
 pub(super) struct Derived {
     lipschitz: OnceLock<Lipschitz>,
     real_counterpart: OnceLock<RealCounterpart>,
-    block_gains: OnceLock<Option<Vec<(NodeId, f64)>>>,
+    pub(super) block_gains: OnceLock<Option<Vec<(NodeId, f64)>>>,
     transposed_filter: OnceLock<Filter<f32>>,
     sliced_filter: OnceLock<Option<SlicedFilter>>,
     multiword_scale: OnceLock<[Multiword; 2]>,
@@ -119,17 +117,6 @@ impl Graph {
             Op::Concat => distances[0].hypot(distances[1]),
             _ => self.lipschitz(node).constant * (distances[0] + distances[1]),
         }
-    }
-
-    /// If the node ends a block: each node that the block reads, with a Lipschitz bound from there to this one.
-    /// They leave out the errors that are made inside the block.
-    pub fn block_gains<'a>(&self, node: &'a Node) -> Option<&'a [(NodeId, f64)]> {
-        node.derived.block_gains.get_or_init(|| blocks::block_gains(&self.nodes, node)).as_deref()
-    }
-
-    /// Whether any block that holds this node also holds that input of it.
-    pub fn shares_block(&self, node: &Node, input: NodeId) -> bool {
-        matches!((&node.op, &self.nodes[input].op), (Op::Scale(_) | Op::Activation(_), _) | (Op::Concat, Op::Concat))
     }
 
     /// The pixels of a node, in order, that read any of these pixels of one of its inputs.

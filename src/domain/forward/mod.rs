@@ -10,14 +10,12 @@
 mod activation;
 mod arithmetic;
 mod conv;
-mod conv_operands;
 mod double_double;
 mod float64;
 mod inputs;
 mod integer_conv;
 pub mod layer;
 mod max_pool;
-mod offload;
 mod pass;
 mod pixel;
 mod product;

@@ -6,7 +6,7 @@
 //! one rounding for each channel that is not zero and one for each position. That is within
 //! `Conv::relative_error`.
 
-use super::conv_operands::{Packed, Target};
+use super::operands::{Packed, Target};
 use crate::{
     domain::{Budget, Halt, skeleton::places},
     graph::Filter,

@@ -1,9 +1,14 @@
 //! The convolution of a layer's forms, which is where a pass spends its time.
 
-use super::{
-    conv_operands::{Packed, Target},
-    layer::{LayerForms, numbers_in, readers},
+mod offload;
+mod operands;
+
+use self::{
     offload::Offload,
+    operands::{Packed, Target},
+};
+use super::{
+    layer::{LayerForms, numbers_in, readers},
     pixel::PixelForms,
 };
 use crate::{

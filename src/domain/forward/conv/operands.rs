@@ -1,8 +1,7 @@
 //! What a convolution of forms reads, and what it writes.
 
-use super::pixel::PixelForms;
 use crate::{
-    domain::skeleton::places,
+    domain::{forward::pixel::PixelForms, skeleton::places},
     graph::Filter,
     numeric::{Columns, Interval, Product},
 };
