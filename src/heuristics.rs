@@ -265,7 +265,7 @@ pub mod multiword {
     pub const FEWEST_PICKED_CHANNELS: usize = 32;
     /// Terms share a product until it has this many rows: where the channels that are zero in all are left out, and where not.
     pub const GROUP_ROWS: [usize; 2] = [10, 96];
-    /// A line of one value gets a window, which is a unit of resuming, for this many of the original's kinks.
+    /// A line gets a window, which is a unit of resuming, for this many of the original's kinks.
     pub const KINKS_A_WINDOW: usize = 700;
     /// A witness's last replay may outlast the job's time by this share.
     pub const OVERTIME: f64 = 0.1;

@@ -35,7 +35,9 @@ pub fn can_walk_line(job: &Job) -> bool {
 
 pub fn walk_line(job: &mut Job, shared: &mut SharedRuns<Polyline>, resume: Option<&Checkpoint>) -> Outcome {
     let task = job.task;
-    let count = if task.space.is_line_of_images() { heuristics::exact::WINDOWS } else { windows_for_kinks(job) };
+    // The windows depend on the original alone, whose runs on them serve every variant.
+    let is_cheap = task.space.is_line_of_images() && !job.models[0].is_deep();
+    let count = if is_cheap { heuristics::exact::WINDOWS } else { windows_for_kinks(job) };
     let windows = windows(task.space, count);
     shared.turn_to(task.space, windows.len());
     job.models.iter_mut().for_each(ModelRunner::go_to_image);

@@ -15,6 +15,9 @@ use crate::{
 /// Newton's method doubles the digits with each step. Whatever it leaves is counted as error.
 const MOST_NEWTON_STEPS: usize = 12;
 
+/// A plain or a double zero takes a few hundred. Past this, what a curve may bulge is counted as error.
+const MOST_BISECTIONS: usize = 10_000;
+
 impl Spline {
     /// Keeps each channel where it has this sign, and makes it zero elsewhere.
     pub fn rectified(mut self, sign: f64, node: NodeId, precision: Precision) -> Self {
@@ -95,12 +98,25 @@ struct Scan<'a> {
     wrong_side: f64,
     /// Its magnitudes at the switches, added up. The result leaves those steps out.
     steps: f64,
+    bisections: usize,
 }
 
 impl<'a> Scan<'a> {
     fn new(spline: &'a Spline, channel: usize, side: f64, node: NodeId, precision: Precision) -> Self {
         let (polynomial, switches, negligible) = (Vec::new(), Vec::new(), precision.negligible());
-        Self { spline, channel, node, negligible, side, polynomial, summed: 0, switches, wrong_side: 0.0, steps: 0.0 }
+        Self {
+            spline,
+            channel,
+            node,
+            negligible,
+            side,
+            polynomial,
+            summed: 0,
+            switches,
+            wrong_side: 0.0,
+            steps: 0.0,
+            bisections: 0,
+        }
     }
 
     /// `rounded` has each term's coefficients.
@@ -152,7 +168,8 @@ impl<'a> Scan<'a> {
         // Its slope strays from the mean by less than the mean is, so it has its extremes at the ends.
         let is_monotone = (end - start).abs() > 8.0 * bulge + gamma(4) * (start.abs() + end.abs());
         let bulge = if is_monotone { 0.0 } else { bulge };
-        if bulge > self.negligible && start.min(end) < bulge {
+        if bulge > self.negligible && start.min(end) < bulge && self.bisections < MOST_BISECTIONS {
+            self.bisections += 1;
             let middle = self.knot(&from.position + &(length * &Big::from(0.5)));
             self.settle(from, &middle);
             return self.settle(&middle, to);
