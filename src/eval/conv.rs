@@ -3,8 +3,9 @@
 use crate::{
     graph::{Conv, Filter, Shape, add_compensated},
     numeric::{
+        count,
         rounding::{UNIT, gamma, length, sum_by},
-        vectorised,
+        set_bits, vectorised,
     },
 };
 
@@ -44,6 +45,7 @@ impl<'a> Nonzero<'a> {
         Self { input, channels: shape.channels, masks, pixels: vec![None; shape.pixels()] }
     }
 
+    #[inline]
     fn note(&mut self, pixel: usize) -> (usize, f64) {
         *self.pixels[pixel].get_or_insert_with(|| {
             let values = &self.input[pixel * self.channels..][..self.channels];
@@ -56,12 +58,8 @@ impl<'a> Nonzero<'a> {
         let words = self.channels.div_ceil(64);
         channels.clear();
         for word in 0..words {
-            let mut mask = pixels.iter().fold(0, |mask, pixel| mask | self.masks[pixel * words + word]);
-            channels.extend((0..mask.count_ones()).map(|_| {
-                let lowest = mask.trailing_zeros();
-                mask &= mask - 1;
-                64 * word as u32 + lowest
-            }));
+            let mask = pixels.iter().fold(0, |mask, pixel| mask | self.masks[pixel * words + word]);
+            channels.extend(set_bits(mask).map(|bit| 64 * word as u32 + bit));
         }
         // Picking costs more than a few zeros do.
         if 8 * channels.len() > 7 * self.channels {
@@ -108,10 +106,21 @@ impl<'a> Convolution<'a> {
     /// Writes the channels of each of `pixels` in turn into `out`, which holds zeros, and the
     /// square of a bound on each pixel's rounding error into its place in `squared_errors`.
     pub fn compute(&self, pixels: &[usize], out: &mut [f64], squared_errors: &mut [f64]) {
-        let ([shape, output], Conv { filter, scale }) = (self.shapes, self.conv);
+        if self.conv.filter.is_depthwise() && self.summation == Summation::Plain {
+            sum_depthwise(self, pixels, out, squared_errors);
+        } else {
+            self.sum_by_products(pixels, out, squared_errors);
+        }
+        scale_sums(self, pixels, out, squared_errors);
+    }
+
+    /// Leaves a bound on the error of each pixel's sums in `errors`.
+    fn sum_by_products(&self, pixels: &[usize], out: &mut [f64], errors: &mut [f64]) {
+        let ([shape, output], filter) = (self.shapes, &self.conv.filter);
         let mut nonzero = Nonzero::new(self.input, shape);
         // For each kernel position: the places in `out` that it adds to, and the pixel that each reads.
-        let mut work = vec![(Vec::new(), Vec::new()); filter.window.taps()];
+        let lists = |_| (Vec::with_capacity(pixels.len()), Vec::with_capacity(pixels.len()));
+        let mut work: Vec<_> = (0..filter.window.taps()).map(lists).collect();
         for (slot, &pixel) in (0..).zip(pixels) {
             let (mut depth, mut squares) = (0, f64::MIN_POSITIVE);
             for (tap, source) in filter.window.reads(shape, output, pixel) {
@@ -125,24 +134,16 @@ impl<'a> Convolution<'a> {
                 // Only the sum of what was lost rounds, and it is itself a sum of roundings.
                 Summation::Compensated => gamma(2 * depth * filter.window.taps()).powi(2),
             };
-            squared_errors[pixel] = relative * self.window_norm * squares.sqrt();
+            errors[pixel] = relative * self.window_norm * squares.sqrt();
         }
         let (group, mut lost) = match self.summation {
             Summation::Plain => (group_size(filter), Vec::new()),
             Summation::Compensated => (1, vec![0.0; out.len()]),
         };
-        let (mut channels, mut values, all) = (Vec::new(), Vec::new(), Vec::from_iter(0..filter.inputs as u32));
+        let (mut channels, mut values) = (Vec::new(), Vec::new());
         // One kernel position at a time, so that its weights stay in cache across the pixels.
         for (tap, (slots, sources)) in work.iter().enumerate() {
             for (slots, sources) in slots.chunks(group).zip(sources.chunks(group)) {
-                if filter.is_depthwise() && self.summation == Summation::Plain {
-                    let values = |source: usize| &self.input[source * filter.inputs..][..filter.inputs];
-                    slots
-                        .iter()
-                        .zip(sources)
-                        .for_each(|(&slot, &source)| filter.add_product(tap, &all, values(source), &[slot], out));
-                    continue;
-                }
                 nonzero.gather(sources, &mut channels, &mut values);
                 let first = slots[0] as usize * filter.outputs;
                 match self.summation {
@@ -154,15 +155,43 @@ impl<'a> Convolution<'a> {
             }
         }
         out.iter_mut().zip(lost).for_each(|(out, lost)| *out += lost);
+    }
+}
+
+vectorised!(
+    /// The same where each channel feeds itself alone, so that no zero is worth skipping.
+    fn sum_depthwise(convolution: &Convolution, pixels: &[usize], out: &mut [f64], errors: &mut [f64]) {
+        let Convolution { conv, window_norm, input, shapes: [shape, output], .. } = *convolution;
+        let (filter, relative) = (&conv.filter, conv.relative_error(1));
+        let (mut squares, mut links) = (vec![0.0; filter.inputs], 0);
+        for (&pixel, sums) in pixels.iter().zip(out.chunks_exact_mut(filter.inputs)) {
+            squares.fill(0.0);
+            for (tap, source) in filter.window.reads(shape, output, pixel) {
+                let (values, weights) = (&input[source * filter.inputs..], &filter.weights[tap * filter.inputs..]);
+                for (((sum, square), value), &weight) in sums.iter_mut().zip(&mut squares).zip(values).zip(weights) {
+                    (*sum, *square) = (*sum + value * f64::from(weight), *square + value * value);
+                }
+                links += 1;
+            }
+            errors[pixel] = relative * window_norm * (sum_by(&squares, |square| square) + f64::MIN_POSITIVE).sqrt();
+        }
+        count(links * filter.inputs);
+    }
+);
+
+vectorised!(
+    /// Applies the scale, and turns each pixel's error into the square of its whole error.
+    fn scale_sums(convolution: &Convolution, pixels: &[usize], out: &mut [f64], errors: &mut [f64]) {
+        let Conv { filter, scale } = convolution.conv;
         let shift_error = 2.0 * UNIT * length(&scale.shift) + scale.shift_error * (filter.outputs as f64).sqrt();
         for (&pixel, out) in pixels.iter().zip(out.chunks_mut(filter.outputs)) {
             out.iter_mut().zip(&scale.factor).for_each(|(out, factor)| *out *= factor);
-            if self.summation == Summation::Compensated {
+            if convolution.summation == Summation::Compensated {
                 // Adding what was lost, the factor, and the shift.
-                squared_errors[pixel] += (gamma(3) + scale.factor_error) * length(out);
+                errors[pixel] += (gamma(3) + scale.factor_error) * length(out);
             }
-            squared_errors[pixel] = (squared_errors[pixel] + shift_error).powi(2);
+            errors[pixel] = (errors[pixel] + shift_error).powi(2);
             out.iter_mut().zip(&scale.shift).for_each(|(out, shift)| *out += shift);
         }
     }
-}
+);

@@ -1,6 +1,9 @@
 //! Convolutions in float32, for the runs on which no proof rests. They skip every input that is zero.
 
-use crate::{graph::Filter, numeric::vectorised};
+use crate::{
+    graph::Filter,
+    numeric::{set_bits, vectorised},
+};
 
 /// Rows this long come from memory, which is fastest when they are read from end to end.
 const LONG_ROW: usize = 256;
@@ -46,13 +49,11 @@ vectorised!(
     /// Appends each value that is not zero, with its channel.
     fn list_nonzero(values: &[f32], terms: &mut Vec<(u32, f32)>) {
         for (first, values) in (0..).step_by(64).zip(values.chunks(64)) {
-            let mut mask =
-                values.iter().enumerate().fold(0, |mask, (bit, &value)| mask | u64::from(value != 0.0) << bit);
-            terms.extend((0..mask.count_ones()).map(|_| {
-                let lowest = mask.trailing_zeros();
-                mask &= mask - 1;
-                (first + lowest, values[lowest as usize])
-            }));
+            let mask = values.iter().enumerate().fold(0, |mask, (bit, &value)| mask | u64::from(value != 0.0) << bit);
+            terms.reserve(values.len());
+            for bit in set_bits(mask) {
+                terms.push((first + bit, values[bit as usize]));
+            }
         }
     }
 );

@@ -3,7 +3,7 @@
 use super::layer::Layer;
 use crate::{
     graph::{IntConv, Pairing, Requantize, Shape, code_of},
-    numeric::{add_integer_rows, vectorised},
+    numeric::{Terms, add_integer_rows, set_bits, vectorised},
 };
 
 /// Two products cannot leave 16 bits unless one of their codes is above this.
@@ -63,34 +63,32 @@ impl Sums {
     }
 
     fn absorb(&mut self, conv: &IntConv, input: &Layer, shape: Shape, output: Shape) {
-        let room = input.changed.len() * shape.channels + 1;
-        let (mut channels, mut steps, mut end) = (vec![0; room], vec![0; room], 0);
-        // For each kernel position, so that its weights stay in cache: the pixels to add to, and their changes.
-        let (filter, mut work) = (&conv.filter, vec![Vec::new(); conv.filter.window.taps()]);
+        let (filter, window) = (&conv.filter, conv.filter.window);
+        let is_plain = filter.groups == 1 && conv.weight_zero.iter().all(|&zero| zero == 0);
+        let (mut channels, mut steps) = (vec![0; shape.channels], vec![0; shape.channels]);
+        let (mut terms, mut changes) = (Terms::default(), Vec::new());
         for &pixel in &input.changed {
-            let (range, start) = (pixel * shape.channels..(pixel + 1) * shape.channels, end);
+            let (range, mut count) = (pixel * shape.channels..(pixel + 1) * shape.channels, 0);
             let codes = &mut self.codes[range.clone()];
-            self.is_hot[pixel] = list_changes(&input.values[range], codes, &mut channels, &mut steps, &mut end);
-            if start < end {
-                filter
-                    .window
-                    .feeds(shape, output, pixel)
-                    .for_each(|(tap, reader)| work[tap].push((reader, start..end)));
+            self.is_hot[pixel] = list_changes(&input.values[range], codes, &mut channels, &mut steps, &mut count);
+            let (channels, steps) = (&channels[..count], &steps[..count]);
+            if count > 0 && is_plain {
+                changes.push((terms.push(channels, steps), shape.place(pixel)));
+            } else if count > 0 {
+                for (tap, reader) in window.feeds(shape, output, pixel) {
+                    let sums = &mut self.sums[reader * output.channels..][..output.channels];
+                    filter.add_grouped(tap, channels, steps, sums, |sum, step, weight, output| {
+                        let weight = i32::from(weight) - conv.weight_zero[output];
+                        *sum = sum.wrapping_add(i32::from(step).wrapping_mul(weight));
+                    });
+                }
             }
         }
-        let is_plain = filter.groups == 1 && conv.weight_zero.iter().all(|&zero| zero == 0);
-        for (tap, work) in work.into_iter().enumerate() {
-            for (reader, range) in work {
-                let sums = &mut self.sums[reader * output.channels..][..output.channels];
-                let (channels, steps) = (&channels[range.clone()], &steps[range]);
-                if is_plain {
-                    add_integer_rows(steps, filter.rows(tap, channels), sums);
-                    continue;
-                }
-                filter.add_grouped(tap, channels, steps, sums, |sum, step, weight, output| {
-                    *sum = sum.wrapping_add(i32::from(step).wrapping_mul(i32::from(weight) - conv.weight_zero[output]));
-                });
-            }
+        // One kernel position at a time, so that its weights stay in cache across the pixels.
+        for tap in (0..window.taps()).filter(|_| !changes.is_empty()) {
+            let reader = window.reader_through(tap, output);
+            let work = changes.iter().filter_map(|(span, place)| Some((span, reader(*place)?)));
+            add_integer_rows(&terms, work, (filter.rows(tap, &[]).data, output.channels), &mut self.sums);
         }
     }
 }
@@ -113,11 +111,9 @@ vectorised!(
                 moved |= u32::from(*step != 0) << lane;
                 is_hot |= fresh > SAFE_CODE;
             }
-            while moved != 0 {
-                let lane = moved.trailing_zeros() as usize;
-                (channels[*end], steps[*end]) = ((chunk * 32 + lane) as u32, moves[lane]);
+            for lane in set_bits(moved.into()) {
+                (channels[*end], steps[*end]) = (32 * chunk as u32 + lane, moves[lane as usize]);
                 *end += 1;
-                moved &= moved - 1;
             }
         }
         is_hot

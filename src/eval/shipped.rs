@@ -199,12 +199,19 @@ fn tip(
 fn convolve(conv: &Conv, precision: Precision, input: &[f64], [shape, output]: [Shape; 2], out: &mut [f64]) {
     let (input, mut sums): (Vec<_>, _) = (input.iter().map(|&value| value as f32).collect(), vec![0f32; output.len()]);
     spread(&conv.filter, &input, |pixel| conv.filter.window.feeds(shape, output, pixel), &mut sums);
-    out.iter_mut().zip(sums).for_each(|(out, sum)| *out = sum.into());
-    if precision.is_narrow() && conv.scale.factor.iter().any(|&factor| factor != 1.0) {
-        round(precision, out, None);
-    }
-    for out in out.chunks_mut(output.channels) {
-        let entries = conv.scale.factor.iter().zip(&conv.scale.shift);
-        out.iter_mut().zip(entries).for_each(|(out, (factor, shift))| *out = *out * factor + shift);
-    }
+    scale_sums(conv, precision, &sums, out);
 }
+
+vectorised!(
+    fn scale_sums(conv: &Conv, precision: Precision, sums: &[f32], out: &mut [f64]) {
+        let Conv { filter, scale } = conv;
+        out.iter_mut().zip(sums).for_each(|(out, &sum)| *out = sum.into());
+        if precision.is_narrow() && scale.factor.iter().any(|&factor| factor != 1.0) {
+            round(precision, out, None);
+        }
+        for out in out.chunks_mut(filter.outputs) {
+            let entries = scale.factor.iter().zip(&scale.shift);
+            out.iter_mut().zip(entries).for_each(|(out, (factor, shift))| *out = *out * factor + shift);
+        }
+    }
+);

@@ -84,15 +84,16 @@ impl Activation {
     }
 
     /// A NaN stays a NaN.
-    #[inline]
+    #[inline(always)]
     pub fn apply(self, x: f64) -> f64 {
+        let clip = |x: f64, low, high| select_unpredictable(x < low, low, select_unpredictable(x > high, high, x));
         match self {
-            Self::Clip { low, high } => select_unpredictable(x < low, low, select_unpredictable(x > high, high, x)),
+            Self::Clip { low, high } => clip(x, low, high),
             Self::LeakyRelu(slope) => select_unpredictable(x < 0.0, slope * x, x),
             Self::Sigmoid => 1.0 / (1.0 + (-x).exp()),
             Self::Tanh => x.tanh(),
-            Self::HardSigmoid => Self::RELU6.apply(x + 3.0) / 6.0,
-            Self::HardSwish => x * (Self::RELU6.apply(x + 3.0) / 6.0),
+            Self::HardSigmoid => clip(x + 3.0, 0.0, 6.0) / 6.0,
+            Self::HardSwish => x * (clip(x + 3.0, 0.0, 6.0) / 6.0),
             Self::Silu => x / (1.0 + (-x).exp()),
             Self::Gelu => 0.5 * x * erfc(-x * FRAC_1_SQRT_2),
             Self::GeluTanh => x / (1.0 + (-gelu_logit(x)).exp()),

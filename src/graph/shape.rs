@@ -25,6 +25,12 @@ impl Shape {
         self.height * self.width
     }
 
+    /// A pixel's row and column.
+    #[inline]
+    pub fn place(self, pixel: usize) -> [usize; 2] {
+        [pixel / self.width, pixel % self.width]
+    }
+
     pub fn len(self) -> usize {
         self.channels * self.pixels()
     }
@@ -126,6 +132,8 @@ impl Window {
         let start = (index + self.pad_before[axis]).checked_sub(offset * self.dilation[axis])?;
         match self.stride[axis] {
             1 => Some(start),
+            // The usual stride is spared a division.
+            2 => start.is_multiple_of(2).then_some(start / 2),
             stride => start.is_multiple_of(stride).then_some(start / stride),
         }
         .filter(|&index| index < size)
@@ -137,21 +145,42 @@ impl Window {
         self.links([input, output], pixel, Self::target)
     }
 
-    /// Each kernel position that joins a pixel of `from` to one of `to`, as `along` does on each axis.
+    /// For an input pixel's row and column: the output pixel whose window holds it at this kernel position.
     #[inline]
+    pub fn reader_through(self, tap: usize, output: Shape) -> impl Fn([usize; 2]) -> Option<usize> {
+        let (i, j) = (tap / self.kernel[1], tap % self.kernel[1]);
+        move |[row, column]| {
+            Some(self.target(0, row, i, output.height)? * output.width + self.target(1, column, j, output.width)?)
+        }
+    }
+
+    /// Each kernel position that joins a pixel of `from` to one of `to`, as `along` does on each axis.
+    #[inline(always)]
     fn links(
         self,
         [from, to]: [Shape; 2],
         pixel: usize,
         along: impl Fn(&Self, usize, usize, usize, usize) -> Option<usize> + Copy,
     ) -> impl Iterator<Item = (usize, usize)> {
-        let (row, column) = (pixel / from.width, pixel % from.width);
-        let rows = (0..self.kernel[0]).filter_map(move |i| Some((i, along(&self, 0, row, i, to.height)?)));
-        rows.flat_map(move |(i, y)| {
-            (0..self.kernel[1]).filter_map(move |j| {
-                Some((i * self.kernel[1] + j, y * to.width + along(&self, 1, column, j, to.width)?))
-            })
-        })
+        // Nested adapters would cost more than a narrow layer's products do.
+        let ([row, column], mut i, mut j) = (from.place(pixel), 0, 0);
+        std::iter::from_fn(
+            #[inline(always)]
+            move || {
+                while i < self.kernel[0] {
+                    if let Some(y) = along(&self, 0, row, i, to.height) {
+                        while j < self.kernel[1] {
+                            j += 1;
+                            if let Some(x) = along(&self, 1, column, j - 1, to.width) {
+                                return Some((i * self.kernel[1] + j - 1, y * to.width + x));
+                            }
+                        }
+                    }
+                    (i, j) = (i + 1, 0);
+                }
+                None
+            },
+        )
     }
 
     /// The output pixels, in order, whose windows hold any of these input pixels.

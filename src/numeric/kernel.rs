@@ -19,6 +19,19 @@ pub struct Rows<'a, T> {
     pub chosen: &'a [u32],
 }
 
+/// The places of a word's ones, from the lowest up.
+#[inline(always)]
+pub fn set_bits(mut mask: u64) -> impl Iterator<Item = u32> {
+    (0..mask.count_ones()).map(
+        #[inline(always)]
+        move |_| {
+            let lowest = mask.trailing_zeros();
+            mask &= mask - 1;
+            lowest
+        },
+    )
+}
+
 thread_local! {
     static MULTIPLY_ADDS: Cell<u64> = const { Cell::new(0) };
 }
@@ -29,7 +42,7 @@ pub fn multiply_adds() -> u64 {
 }
 
 #[inline(always)]
-pub(super) fn count(multiply_adds: usize) {
+pub(crate) fn count(multiply_adds: usize) {
     MULTIPLY_ADDS.set(MULTIPLY_ADDS.get() + multiply_adds as u64);
 }
 

@@ -7,6 +7,11 @@ use std::{
 
 pub const LANES: usize = 16;
 
+/// How many lanes a product takes to cover this many, in whole vectors of any processor.
+pub fn padded(lanes: usize) -> usize {
+    lanes.next_multiple_of(LANES / 2)
+}
+
 /// How lanes are stored.
 pub type Lanes = [f64; LANES];
 

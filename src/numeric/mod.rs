@@ -17,9 +17,9 @@ pub mod rounding;
 
 pub use big::Big;
 pub use double::{Double, FINER};
-pub use integer::add_integer_rows;
+pub use integer::{Terms, add_integer_rows};
 pub use interval::Interval;
-pub(crate) use kernel::vectorised;
-pub use kernel::{Rows, multiply_adds};
-pub use lanes::{LANES, Lanes, Wide};
+pub use kernel::{Rows, multiply_adds, set_bits};
+pub(crate) use kernel::{count, vectorised};
+pub use lanes::{LANES, Lanes, Wide, padded};
 pub use product::{Columns, Product};

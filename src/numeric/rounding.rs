@@ -2,6 +2,8 @@
 
 use std::hint::select_unpredictable;
 
+use super::kernel::vectorised;
+
 /// The largest relative error of one rounded operation.
 pub const UNIT: f64 = f64::EPSILON / 2.0;
 
@@ -95,6 +97,21 @@ pub fn sum_by<T: Copy>(values: &[T], term: impl Fn(T) -> f64) -> f64 {
     }
     lanes.iter().sum::<f64>() + rest.iter().map(|&value| term(value)).sum::<f64>()
 }
+
+vectorised!(
+    /// Adds `Σ |entry| · weight` over each of `rows` to its place in `sizes`.
+    pub fn weighted_sizes(rows: &[f64], weights: &[f64], sizes: &mut [f64]) {
+        let (weight_chunks, last_weights) = weights.as_chunks::<8>();
+        for (row, size) in rows.chunks_exact(weights.len()).zip(sizes) {
+            let ((chunks, last), mut lanes) = (row.as_chunks::<8>(), [0.0; 8]);
+            for (entries, weights) in chunks.iter().zip(weight_chunks) {
+                (0..8).for_each(|lane| lanes[lane] += entries[lane].abs() * weights[lane]);
+            }
+            let rest: f64 = last.iter().zip(last_weights).map(|(entry, weight)| entry.abs() * weight).sum();
+            *size += lanes.iter().sum::<f64>() + rest;
+        }
+    }
+);
 
 /// An upper bound on the Euclidean length.
 pub fn length(values: &[f64]) -> f64 {
