@@ -14,6 +14,7 @@ mod run;
 mod show;
 mod status;
 mod watch;
+mod workers;
 
 use std::{
     io::{self, Write},

@@ -4,15 +4,13 @@ use std::{
     io::{self, Write},
     num::{NonZeroU16, NonZeroUsize},
     path::PathBuf,
-    sync::Arc,
-    thread,
     time::{Duration, Instant, SystemTime},
 };
 
 use anyhow::Result;
 use jiff::ZonedDateTime;
 
-use super::{CampaignArgs, Status, deadline, output::table, plain::variant_lines};
+use super::{CampaignArgs, Status, deadline, output::table, plain::variant_lines, workers};
 use crate::{
     campaign::Accuracy,
     dataset::Indices,
@@ -20,7 +18,6 @@ use crate::{
     repair::{
         Changes, Comparison, Ending, Figures, ImageChoice, Machine, Progress, Remedy, Repair, Request, Round, repair,
     },
-    runner::{self, Control},
     text,
 };
 
@@ -69,13 +66,10 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, out: &mut (dyn Write + Send)) -> Result<Status> {
-        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
-        let control = Control::default();
-        runtime.block_on(async { runner::stop_on_signals(&control) })?;
+        let (runtime, control) = workers::stoppable_runtime()?;
         let campaign = self.campaign.read()?;
-        let cores = || thread::available_parallelism().map_or(1, usize::from);
         let machine = Machine {
-            pool: Arc::new(runner::thread_pool(self.threads.map_or_else(cores, |threads| threads.get().into()))?),
+            pool: workers::pool(self.threads)?,
             runtime: runtime.handle().clone(),
             device: device::select(self.device, campaign.search.memory)?,
             deadline: self.within,

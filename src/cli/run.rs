@@ -13,7 +13,7 @@ use anyhow::{Context, Result, bail};
 use jiff::ZonedDateTime;
 use rayon::ThreadPool;
 
-use super::{CampaignArgs, Status, deadline, plain::Plain};
+use super::{CampaignArgs, Status, deadline, plain::Plain, workers};
 use crate::{
     campaign::{Campaign, Plan},
     numeric::device,
@@ -48,17 +48,13 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, out: &mut (dyn Write + Send)) -> Result<Status> {
-        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
-        let control = Control::default();
-        runtime.block_on(async { runner::stop_on_signals(&control) })?;
-
+        let (runtime, control) = workers::stoppable_runtime()?;
         let campaign = self.campaign.read()?;
         let of_array = || Shard::of_slurm_array(|name| env::var(name).ok(), &campaign.output);
         let shard = self.shard.map_or_else(of_array, |shard| Ok(Some(shard)))?;
         let device = device::select(self.device, campaign.search.memory)?;
-        let cores = || thread::available_parallelism().map_or(1, usize::from);
-        let threads = self.threads.map_or_else(cores, |threads| threads.get().into());
-        let pool = Arc::new(runner::thread_pool(threads)?);
+        let pool = workers::pool(self.threads)?;
+        let threads = pool.current_num_threads();
         let Some(plan) = load(campaign, &pool, &control)? else { return Ok(Status::Interrupted) };
         device.iter().for_each(|device| plan.place_on(device));
 

@@ -13,16 +13,13 @@ use crate::{
 /// requirement. Gives nothing if there is no time for any.
 pub fn sample(job: &mut Job) -> Option<Sampled> {
     use heuristics::sampling::{DRAWS, OVERTIME, WORK_A_SECOND};
-    let Task { settings, space, monitor, started, .. } = job.task;
+    let Task { settings, space, .. } = job.task;
     let work: usize = job.models.iter().map(|model| model.graph().multiply_adds()).sum();
     // A count, unlike a clock, gives the same figures on each run.
     let draws = ((WORK_A_SECOND * settings.time.as_secs_f64() / work as f64) as u32).clamp(DRAWS[0], DRAWS[1]);
     let (require, mut random) = (settings.require, ChaCha8Rng::seed_from_u64(0));
     let mut sampled = Sampled { require, draws: 0, broken: 0 };
-    while sampled.draws < draws
-        && !monitor.should_stop()
-        && started.elapsed().as_secs_f64() < (1.0 + OVERTIME) * settings.time.as_secs_f64()
-    {
+    while sampled.draws < draws && !job.task.is_past(OVERTIME) {
         let readings = job.replay(&space.draw(&mut random));
         let is_broken = require.max_discrepancy.is_some_and(|limit| discrepancy(&readings) > limit)
             || require.same_class && job.rule.seems_broken([0, 1].map(|side| &readings[side].logits));

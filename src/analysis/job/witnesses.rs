@@ -5,7 +5,6 @@ use super::{
     model_runner::{ModelRunner, Reading, differences, discrepancy, read_all},
     outcome::Agreement,
     state::{Job, Replayed},
-    task::Task,
 };
 use crate::{
     analysis::question::{Point, Stop},
@@ -135,10 +134,8 @@ impl Job<'_, '_> {
     pub fn confirm(&mut self) {
         let best = self.best_points.point(self.best_points.best()).clone();
         if self.has_deep_model() {
-            let Task { settings, monitor, started, .. } = self.task;
-            let overtime = 1.0 + heuristics::multiword::OVERTIME;
-            let is_over =
-                || monitor.should_stop() || started.elapsed().as_secs_f64() > overtime * settings.time.as_secs_f64();
+            let task = self.task;
+            let is_over = || task.is_past(heuristics::multiword::OVERTIME);
             self.models.iter_mut().for_each(|model| model.go_to(self.task.space, &best));
             let readings = read_all(&mut self.models, Budget { is_over: &is_over, ..self.task.budget });
             self.record(&best, &readings);
