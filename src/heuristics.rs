@@ -7,12 +7,14 @@ use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
 /// Thresholds on the number of free inputs, in rising order.
 pub mod inputs {
-    /// With fewer, a box has few corners, and halving an input does as well as a direction split.
-    pub const FEWEST_FOR_SLABS: usize = 4;
     /// Up to this many, a tile is halved early, since each halving removes many units.
     pub const MOST_FOR_SMALL_TILES: usize = 4;
     /// With fewer, halving the box gains more than hull planes do in the same time.
     pub const FEWEST_FOR_HULL_PLANES: usize = 5;
+    /// Up to this many, a box has so few corners that a bound at each costs less than tuning slopes.
+    pub const MOST_FOR_CORNERS: usize = 6;
+    /// With fewer, halving an input does as well as a direction split.
+    pub const FEWEST_FOR_SLABS: usize = 4;
     /// From here on an input split gains so little that ReLU splits get their full share.
     pub const FEWEST_FOR_ALL_RELU_SPLITS: usize = 12;
     /// With more, halving a tile does not make its skeleton much smaller.
@@ -66,10 +68,35 @@ pub mod pairing {
     /// A pair is kept while its gap is under this many times the height of the neuron's own relaxation.
     /// Apart, both neurons would add theirs.
     pub const MOST_GAP_HEIGHTS: f64 = 2.0;
-    /// Distances are swept only if the layer's work would allow each neuron this many steps of tightening.
-    pub const LEAST_STEPS_TO_SWEEP: f64 = 1.0;
+    /// A variant seems a near copy if its logits on the image differ by under this share of the largest.
+    pub const NEAR_COPY_DIFFERENCE: f64 = 5e-3;
+    /// Its neurons may then miss by this much, since one left on its own parts all that read it from their partners.
+    pub const NEAR_COPY_MISS: f64 = 0.4;
+    /// And tightening gets this share of its usual work, which leaves time to bound the distances.
+    pub const NEAR_COPY_TIGHTENING_SHARE: f64 = 0.4;
+    /// A max pool starts from the original's cell if its lower bound is within this share of the best cell's range.
+    pub const POOL_TIE: f64 = 0.05;
     /// The distances that are held at once. Each is as long as two arguments.
     pub const AT_ONCE: usize = 256;
+}
+
+/// Bounds at the corners of a cuboid, and oblique splits.
+pub mod corners {
+    /// A corner's weight in an end's aim is its height within the range, to this power. The best corner
+    /// alone would leave the bound loose at those nearly as high.
+    pub const AIM_POWER: i32 = 8;
+    /// The slope goes from 0 to 1 while the argument at the aim moves by its range over this.
+    pub const SLOPE_STEEPNESS: f64 = 6.0;
+    /// How far a split leans from a face towards the kinks. The first that leaves good halves is taken.
+    pub const LEANS: [f64; 8] = [1.0, 0.8, 0.64, 0.5, 0.36, 0.24, 0.12, 0.0];
+    /// It leaves each half this share of each edge that it cuts. With less, the halves grow pointed.
+    pub const LEAST_EDGE_SHARE: f64 = 0.15;
+    /// No edge is cut unless it is this many times as long as the doubt about its ends.
+    pub const LEAST_EDGE_IN_MARGINS: f64 = 1e3;
+    /// A corner is tried this share of the way to the middle, so that rounding leaves it inside its faces.
+    pub const INSET: f64 = 1e-5;
+    /// A set's box may hold only this share of a cuboid's span, for the cuboid still to stand for the set.
+    pub const LEAST_SHARE_IN_BOX: f64 = 0.99;
 }
 
 /// The most units in one tile's skeleton. With more, two halves of the tile cost less than the whole.
@@ -97,6 +124,8 @@ pub mod branching {
     pub const FEWEST_UNITS_TO_FIND_SLABS: usize = 100;
     /// and in a smaller one still, they no longer fit the units that are left.
     pub const FEWEST_UNITS_TO_USE_SLABS: usize = 60;
+    /// A set with this many units is split again on the bounds that narrowing gave it.
+    pub const FEWEST_UNITS_TO_SPLIT_AT_ONCE: usize = 60;
     /// With so few ReLUs left, trying both sides of each is quick, and exact.
     pub const FEW_RELUS: usize = 10;
     /// How much a unit's worst looseness counts beside its looseness at the relaxed optimum, when a ReLU is chosen,
@@ -149,6 +178,8 @@ pub mod rounds {
     /// The least and most batches in a round. Threads wait for one another at its end, so rounds
     /// grow with the search.
     pub const BATCHES: [usize; 2] = [4, 32];
+    /// A job that stops at its verdict takes the largest bounds first until its sets fill this share of the memory.
+    pub const BEST_FIRST_MEMORY_SHARE: f64 = 0.125;
     /// A bound is pushed this near to the tolerance, which leaves room for rounding the gap.
     pub const TOLERANCE_SHARE: f64 = 0.999;
     /// A bound that need only pass is pushed further by this share of the way to its witness.
@@ -291,6 +322,9 @@ pub enum Shortcut {
     ChannelScreening,
     Pairing,
     HullPlanes,
+    /// A smaller box gets a bound at each corner.
+    Corners,
+    ObliqueSplits,
     /// Direction splits.
     Slabs,
     /// A box loses the part where a goal's plane is low enough.

@@ -112,7 +112,12 @@ fn by_program(job: &mut Job, shared: &mut SharedPass) -> Result<Bounds, Halt> {
     (merged, job.variant_range) = MergedProblem::build(
         job,
         &job.task.space.whole,
-        Tightening { steps: Some(10), work: 1e10, most_units: heuristics::units::IN_A_MIXED_PROGRAM },
+        Tightening {
+            steps: Some(10),
+            work: 1e10,
+            most_units: heuristics::units::IN_A_MIXED_PROGRAM,
+            largest_miss: heuristics::pairing::LARGEST_MISS,
+        },
         Models::All,
         shared,
     )?;

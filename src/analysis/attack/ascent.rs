@@ -65,7 +65,7 @@ fn climb_from(
         let mut best = vec![(f64::NEG_INFINITY, Vec::new()); starts.len()];
         for index in 0..steps {
             budget.check_time()?;
-            let evaluation = skeleton.evaluate(&points);
+            let evaluation = skeleton.evaluate(&points, forms.len());
             let slopes = skeleton.gradient(&evaluation, &forms);
             for (lane, (form, sign)) in objectives.iter().enumerate() {
                 let value = sign * evaluation.of(form)[lane];

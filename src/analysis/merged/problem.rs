@@ -165,7 +165,8 @@ impl MergedProblem {
         let mut samples = Vec::with_capacity(points.len());
         for points in points.chunks(LANES) {
             let lanes = |axis: usize| std::array::from_fn(|lane| points[lane.min(points.len() - 1)].0[axis]);
-            let evaluation = self.skeleton.evaluate(&(0..self.skeleton.inputs()).map(lanes).collect::<Vec<_>>());
+            let evaluation =
+                self.skeleton.evaluate(&(0..self.skeleton.inputs()).map(lanes).collect::<Vec<_>>(), points.len());
             let outputs: Vec<Lanes> = self.skeleton.outputs.iter().map(|form| evaluation.of(form)).collect();
             samples.extend(points.iter().enumerate().map(|(lane, (point, cell))| {
                 let difference = |class: usize| {
@@ -197,6 +198,7 @@ fn largest_error(forms: &[Form]) -> f64 {
 fn principal_slabs(skeleton: &Skeleton, space: &Space) -> Vec<Slab> {
     let pays = (heuristics::inputs::FEWEST_FOR_SLABS..=heuristics::inputs::MOST_FOR_SLABS).contains(&skeleton.inputs())
         && skeleton.units.len() >= heuristics::branching::FEWEST_UNITS_TO_FIND_SLABS
+        && !skeleton.has_few_corners()
         && !space.has_levels();
     if pays && skeleton.shortcuts.allows(Shortcut::Slabs) {
         skeleton.principal_slabs(heuristics::branching::SLABS)

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use rayon::prelude::*;
 
 use super::{
-    branching::{choose_input_split, choose_relu_split, has_few_relus},
+    branching::{choose_input_split, choose_relu_split, has_few_relus, split_at_once, splits_obliquely},
     subproblem::{Decision, OpenGoal, Subproblem},
 };
 use crate::{
     analysis::{
         job::Sample,
-        merged::{Cell, Goal, LinearProgram, Relus, SOLVER_TIME, inputs_at, objective},
+        merged::{Cell, Goal, LinearProgram, MergedProblem, Relus, SOLVER_TIME, inputs_at, objective},
         question::{Point, Space, corner, holds},
     },
     domain::{
@@ -46,7 +46,53 @@ pub struct Bounder<'a> {
 impl Bounder<'_> {
     /// The subproblems have one merged problem.
     pub fn bound(&self, subproblems: Vec<Subproblem>) -> Result<Bounded, Halt> {
-        let merged = subproblems[0].merged.clone();
+        let (merged, mut bounded, mut points) = (subproblems[0].merged.clone(), Bounded::default(), Vec::new());
+        let mut tuned = Vec::new();
+        for mut subproblem in subproblems {
+            let at_once = split_at_once(self.space, &subproblem);
+            let hints = std::mem::take(&mut subproblem.hints).into_iter().zip(&subproblem.goals);
+            let hints = hints.filter(|(_, open)| self.is_open(open)).map(|(hint, _)| hint).collect();
+            points.extend(self.snapped(&subproblem, hints));
+            match at_once {
+                _ if !self.has_open_goal(&subproblem) => {
+                    bounded.subproblems.push(Subproblem { decision: Decision::Stuck, ..subproblem })
+                }
+                Some(decision) => bounded.subproblems.push(Subproblem { decision, ..subproblem }),
+                None => tuned.push(subproblem),
+            }
+        }
+        let mut answers = self.answer(&merged, &tuned)?.into_iter();
+        for subproblem in tuned {
+            let answers = answers.by_ref().take(subproblem.goals.len()).collect();
+            let successors = self.conclude(subproblem, answers, &mut points, &mut bounded.clipped);
+            bounded.subproblems.extend(successors);
+        }
+        bounded.samples = merged.sample(points);
+        Ok(bounded)
+    }
+
+    fn has_open_goal(&self, subproblem: &Subproblem) -> bool {
+        subproblem.goals.iter().any(|open| self.is_open(open))
+    }
+
+    fn is_open(&self, open: &OpenGoal) -> bool {
+        open.bound > (self.level)(open.goal)
+    }
+
+    /// The inputs nearest to these targets, each with the subproblem's cell.
+    fn snapped(
+        &self,
+        subproblem: &Subproblem,
+        targets: Vec<Vec<f64>>,
+    ) -> impl Iterator<Item = (Point, Option<Arc<Cell>>)> {
+        let snapped = targets.into_iter().map(|target| self.space.snap(&subproblem.part, target));
+        // Another cell's point would be read with this cell's codes.
+        let own = snapped.filter(|point| subproblem.cell.is_none() || holds(&subproblem.part, point));
+        own.map(|point| (point, subproblem.cell.clone()))
+    }
+
+    /// Bounds each goal of each subproblem, with tuned slopes.
+    fn answer(&self, merged: &MergedProblem, subproblems: &[Subproblem]) -> Result<Vec<Answer>, Halt> {
         let lanes: Vec<_> = subproblems
             .iter()
             .flat_map(|subproblem| subproblem.goals.iter().map(move |open| (subproblem, open)))
@@ -74,14 +120,7 @@ impl Bounder<'_> {
             Ok(merged.skeleton.maximise(&queries.collect::<Vec<_>>(), tuning))
         };
         let answers: Vec<_> = lanes.par_chunks(LANES).map(answer).collect::<Result<_, Halt>>()?;
-        let (mut answers, mut bounded, mut points) = (answers.into_iter().flatten(), Bounded::default(), Vec::new());
-        for subproblem in subproblems {
-            let answers = answers.by_ref().take(subproblem.goals.len()).collect();
-            let successors = self.conclude(subproblem, answers, &mut points, &mut bounded.clipped);
-            bounded.subproblems.extend(successors);
-        }
-        bounded.samples = merged.sample(points);
-        Ok(bounded)
+        Ok(answers.into_iter().flatten().collect())
     }
 
     /// Takes in the answers for a subproblem's goals. A goal that is best split on a ReLU leaves the others.
@@ -112,13 +151,7 @@ impl Bounder<'_> {
                 open.bound = open.bound.min(add_up(add_up(solution.bound, form.error), offset));
                 targets.extend(solution.point.map(|columns| inputs_at(skeleton, &columns).collect()));
             }
-            let snapped = targets.into_iter().map(|target| self.space.snap(&subproblem.part, target));
-            // Another cell's point would be read with this cell's codes.
-            points.extend(
-                snapped
-                    .filter(|point| subproblem.cell.is_none() || holds(&subproblem.part, point))
-                    .map(|point| (point, subproblem.cell.clone())),
-            );
+            points.extend(self.snapped(&subproblem, targets));
             open.warm = std::mem::take(&mut answer.parameters).into();
             match choose_relu_split(
                 self.space,
@@ -140,7 +173,12 @@ impl Bounder<'_> {
                 .zip(&staying_answers)
                 .map(|(open, answer)| self.clip(&subproblem, open.goal, &answer.plane));
             let part = kept.reduce(|a, b| a.iter().zip(b).map(|(a, b)| a.hull(b)).collect()).unwrap_or_default();
-            if part[..] != subproblem.part[..] && merged.skeleton.shortcuts.allows(Shortcut::BoxClipping) {
+            // A cuboid that a box has clipped is a cuboid no more.
+            let keeps_shape = !subproblem.slabs.is_empty() && splits_obliquely(self.space, &subproblem);
+            if part[..] != subproblem.part[..]
+                && !keeps_shape
+                && merged.skeleton.shortcuts.allows(Shortcut::BoxClipping)
+            {
                 merged.skeleton.shortcuts.note(Shortcut::BoxClipping);
                 clipped.extend(staying.iter().map(|open| (open.goal, open.bound.min((self.level)(open.goal)))));
                 subproblem.part = part.into();

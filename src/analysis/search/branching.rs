@@ -8,7 +8,7 @@ use crate::{
         skeleton::{Curve, Phase, Skeleton, Unit},
     },
     eval::top_class,
-    heuristics,
+    heuristics::{self, Shortcut},
 };
 
 /// Gives a split for one goal alone, or none if that should stay with the others for an input split.
@@ -85,11 +85,38 @@ pub fn choose_input_split(space: &Space, subproblem: &Subproblem, answers: &[Ans
             Decision::DirectionSplit(direction)
         }
         axis if volume_share > RESTRICT_BELOW && axes.get(axis).is_some_and(|&score| score >= 0.0) => {
-            Decision::InputSplit(axis)
+            if splits_obliquely(space, subproblem) {
+                Decision::ObliqueSplit(axis)
+            } else {
+                Decision::InputSplit(axis)
+            }
         }
         _ if subproblem.part[..] != skeleton.region[..] => Decision::Restrict,
         _ => Decision::Stuck,
     }
+}
+
+/// A split for a set just narrowed, if it has so many units that tuned slopes or a split on one of them would gain little.
+pub fn split_at_once(space: &Space, subproblem: &Subproblem) -> Option<Decision> {
+    let (skeleton, part) = (&subproblem.merged.skeleton, &subproblem.part);
+    let is_large = skeleton.units.len() >= heuristics::branching::FEWEST_UNITS_TO_SPLIT_AT_ONCE;
+    if !(is_large
+        && !subproblem.hints.is_empty()
+        && subproblem.splits.is_empty()
+        && splits_obliquely(space, subproblem))
+    {
+        return None;
+    }
+    let axis = top_class(part.iter().zip(&space.whole).map(|(range, whole)| range.width() / whole.width()));
+    space.can_halve(axis, part[axis]).then_some(Decision::ObliqueSplit(axis))
+}
+
+/// Whether a set's input splits lean towards the kinks.
+pub fn splits_obliquely(space: &Space, subproblem: &Subproblem) -> bool {
+    let skeleton = &subproblem.merged.skeleton;
+    let is_worth = skeleton.inputs() > 1 && !skeleton.units.is_empty();
+    let is_free = subproblem.cell.is_none() && !space.has_levels();
+    is_worth && is_free && skeleton.has_few_corners() && skeleton.shortcuts.allows(Shortcut::ObliqueSplits)
 }
 
 /// The share of the units' looseness that falls on each axis, and on each principal direction.

@@ -15,9 +15,9 @@ use super::{
 use crate::{
     analysis::{
         attack::ascent,
-        job::{BestPoints, End, Sample},
+        job::{BestPoints, End, Sample, Task},
         merged::{Cell, Goal, MergedProblem},
-        question::{ClassGoal, Logits, holds},
+        question::{ClassGoal, Logits, Stop, holds},
     },
     domain::{Halt, tighten::Tightening},
     eval::top_class,
@@ -85,7 +85,7 @@ impl Search<'_, '_, '_> {
         let room = self.job.task.budget.less(root.skeleton.bytes()).memory / 2 + root.skeleton.bytes();
         if self.state.frontier.bytes() > room {
             self.state.waiting = self.state.saved_subproblems();
-            self.state.frontier.queues().for_each(|queue| while self.state.frontier.pop(queue).is_some() {});
+            self.state.frontier.clear();
             self.state.revive(self.job, root);
             if self.state.frontier.bytes() > room - (room - root.skeleton.bytes()) / 4 {
                 return Err(Halt::Memory);
@@ -134,6 +134,14 @@ impl Search<'_, '_, '_> {
         Some(subproblem)
     }
 
+    /// A job that only needs its verdict must close every set, in whatever order. So before its frontier
+    /// fills the memory, it turns to the sets that are nearly closed.
+    fn takes_smallest_first(&self) -> bool {
+        let Task { budget, settings, .. } = self.job.task;
+        let room = heuristics::rounds::BEST_FIRST_MEMORY_SHARE * budget.memory as f64;
+        settings.stop == Stop::Verdict && self.state.frontier.bytes() as f64 > room
+    }
+
     /// Takes the subproblems of one round. Most rounds go to the ends that hold up the discrepancy.
     fn choose(&mut self, round: usize) -> Vec<Subproblem> {
         let best_points = &self.job.best_points;
@@ -143,21 +151,25 @@ impl Search<'_, '_, '_> {
             && (0..ends).any(|end| self.state.frontier.top(end) > enough);
         let floors: Vec<_> =
             best_points.values.iter().map(|&value| if favours_largest { largest } else { value }).collect();
-        let (mut subproblems, mut weight) = (Vec::new(), 0);
+        let (mut subproblems, mut weight, smallest_first) = (Vec::new(), 0, self.takes_smallest_first());
         let mut room = self.job.task.budget.less(self.state.frontier.bytes()).memory;
         let [fewest, most] = heuristics::rounds::BATCHES;
         let wanted = LANES * (self.state.frontier.len() / 4).min(2 * round).clamp(fewest, most);
         while weight < wanted && (room > 0 || subproblems.is_empty()) {
             let best = top_class((0..ends).map(|end| self.state.frontier.top(end) - floors[end].max(f64::MIN)));
-            let order = if round.is_multiple_of(2) { [ends, best] } else { [best, ends] };
-            let Some(subproblem) = order.into_iter().chain(0..ends).find_map(|queue| self.state.frontier.pop(queue))
-            else {
-                break;
+            let queues = if round.is_multiple_of(2) { [ends, best] } else { [best, ends] };
+            let next = match smallest_first {
+                true => self.state.frontier.pop_smallest(),
+                false => queues.into_iter().chain(0..ends).find_map(|queue| self.state.frontier.pop(queue)),
             };
+            let Some(subproblem) = next else { break };
             let left_open = self.settle_closed_goals(subproblem);
             if let Some(subproblem) = left_open {
                 weight += match subproblem.decision {
-                    Decision::Restrict | Decision::InputSplit(_) | Decision::DirectionSplit(_) => {
+                    Decision::Restrict
+                    | Decision::InputSplit(_)
+                    | Decision::DirectionSplit(_)
+                    | Decision::ObliqueSplit(_) => {
                         // This leaves room for the two halves of one more like it.
                         room =
                             room.saturating_sub(4 * size_of::<f64>() * subproblem.merged.skeleton.restriction_size());
@@ -210,7 +222,14 @@ impl Search<'_, '_, '_> {
                 .concat();
             let batches: Vec<_> =
                 children.chunk_by(|a, b| Arc::ptr_eq(&a.merged, &b.merged)).map(<[Subproblem]>::to_vec).collect();
-            batches.into_par_iter().map(|batch| bounder.bound(batch)).collect::<Result<Vec<_>, _>>()
+            let mut bounded =
+                batches.into_par_iter().map(|batch| bounder.bound(batch)).collect::<Result<Vec<_>, _>>()?;
+            // A finished set frees its skeleton now, while the next set can still reuse that memory from the cache.
+            let children = bounded.iter_mut().flat_map(|bounded| &mut bounded.subproblems);
+            children
+                .filter(|child| child.decision == Decision::Stuck)
+                .for_each(|child| child.merged = group[0].merged.clone());
+            Ok(bounded)
         };
         let results: Vec<_> = groups.par_iter().with_max_len(1).map(|group| work(group)).collect();
         groups.into_iter().zip(results).collect()

@@ -55,7 +55,7 @@ impl Search<'_, '_, '_> {
         self.state.tick(self.job)
     }
 
-    /// How hard to tighten each neuron. It depends on the settings alone, so that runs repeat.
+    /// How hard to tighten each neuron. It depends on no clock, so that runs repeat.
     pub fn tightening(&self) -> Tightening {
         let (space, [divisor, fewest, most]) = (self.job.task.space, heuristics::units::ON_A_LINE);
         let most_units = match space.axes.len() {
@@ -66,7 +66,23 @@ impl Search<'_, '_, '_> {
         };
         let work =
             heuristics::forward::TIGHTENING_WORK_A_SECOND * self.job.task.settings.time.as_secs_f64().clamp(1.0, 60.0);
-        Tightening { steps: Some(heuristics::forward::TIGHTENING_STEPS), work, most_units }
+        // With no smaller box to come, a near copy's bound rests on its pairs alone. So they get the time.
+        let (share, largest_miss) = match !space.can_be_tiled() && self.seems_near_copy() {
+            true => (heuristics::pairing::NEAR_COPY_TIGHTENING_SHARE, heuristics::pairing::NEAR_COPY_MISS),
+            false => (1.0, heuristics::pairing::LARGEST_MISS),
+        };
+        Tightening { steps: Some(heuristics::forward::TIGHTENING_STEPS), work: share * work, most_units, largest_miss }
+    }
+
+    /// Whether the models' outputs on the image are nearly the same.
+    fn seems_near_copy(&self) -> bool {
+        if self.job.models.len() < 2 {
+            return false;
+        }
+        let [original, variant] = self.job.home_logits().map(|logits| &logits.values);
+        let largest = heuristics::pairing::NEAR_COPY_DIFFERENCE
+            * original.iter().fold(0.0, |largest, logit| logit.abs().max(largest));
+        original.iter().zip(variant).all(|(a, b)| (a - b).abs() <= largest)
     }
 }
 

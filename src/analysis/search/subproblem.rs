@@ -13,11 +13,12 @@ use crate::{
     domain::{
         Budget, Halt,
         backward::ReluSplit,
+        corners::{Cuboid, Narrowed},
         skeleton::{Phase, Slab},
         tighten::{Restricted, Tightening},
     },
     heuristics::Shortcut,
-    numeric::Interval,
+    numeric::{Interval, rounding::add_up},
 };
 
 /// A goal that a set has yet to close.
@@ -49,6 +50,8 @@ pub struct Subproblem {
     pub splits: Vec<ReluSplit>,
     pub decision: Decision,
     pub origin: Origin,
+    /// For each goal, a point to try, if narrowing has just found them.
+    pub hints: Vec<Vec<f64>>,
 }
 
 type Half = (Arc<[Interval]>, Arc<[Slab]>);
@@ -64,6 +67,8 @@ pub enum Decision {
     InputSplit(usize),
     /// The same across one of the merged problem's principal directions.
     DirectionSplit(usize),
+    /// Halve its cuboid along the kinks. If no such plane fits, halve this axis.
+    ObliqueSplit(usize),
     /// Try both sides of the first of these ReLUs, or of several if there are lanes to spare.
     ReluSplit([Option<ReluSplit>; 3]),
     /// No split can help, so its bounds are final.
@@ -87,6 +92,7 @@ impl Subproblem {
             splits: Vec::new(),
             decision,
             origin: Origin::INPUT,
+            hints: Vec::new(),
         }
     }
 
@@ -94,7 +100,17 @@ impl Subproblem {
     pub fn with(&self, goals: Vec<OpenGoal>, decision: Decision) -> Self {
         let (merged, part, cell, splits) =
             (self.merged.clone(), self.part.clone(), self.cell.clone(), self.splits.clone());
-        Self { goals, merged, part, slabs: self.slabs.clone(), cell, splits, decision, origin: self.origin }
+        Self {
+            goals,
+            merged,
+            part,
+            slabs: self.slabs.clone(),
+            cell,
+            splits,
+            decision,
+            origin: self.origin,
+            hints: Vec::new(),
+        }
     }
 
     /// The subproblem's extent along one of its merged problem's principal directions. It may be empty.
@@ -129,9 +145,10 @@ impl Subproblem {
         Ok(match self.decision {
             Decision::Bound | Decision::Stuck => vec![self.clone()],
             Decision::Restrict => self.restrict(tightening, budget)?.into_iter().collect(),
-            Decision::InputSplit(axis) => {
-                let halves = space.halves(&self.part, axis).expect("a split is chosen only where there is room");
-                self.restrict_each(halves.map(|half| (half.into(), self.slabs.clone())), tightening, budget)?
+            Decision::InputSplit(axis) => self.restrict_each(self.halves(space, axis), tightening, budget)?,
+            Decision::ObliqueSplit(axis) => {
+                let halves = self.oblique_halves().unwrap_or_else(|| self.halves(space, axis));
+                self.restrict_each(halves, tightening, budget)?
             }
             Decision::DirectionSplit(index) => {
                 self.merged.skeleton.shortcuts.note(Shortcut::Slabs);
@@ -165,6 +182,34 @@ impl Subproblem {
         })
     }
 
+    fn halves(&self, space: &Space, axis: usize) -> [Half; 2] {
+        let halves = space.halves(&self.part, axis).expect("a split is chosen only where there is room");
+        halves.map(|half| (half.into(), self.slabs.clone()))
+    }
+
+    fn oblique_halves(&self) -> Option<[Half; 2]> {
+        let halves = self.cuboid()?.halves(&self.merged.skeleton)?;
+        self.merged.skeleton.shortcuts.note(Shortcut::ObliqueSplits);
+        Some(halves.map(|faces| (self.part.clone(), faces.into())))
+    }
+
+    /// The set, if its skeleton can be narrowed to it.
+    fn cuboid(&self) -> Option<Cuboid> {
+        let skeleton = &self.merged.skeleton;
+        skeleton.has_few_corners().then(|| Cuboid::of(skeleton, &self.part, &self.slabs)).flatten()
+    }
+
+    /// The skeleton over this set alone. A cuboid also gives a peak of each goal, less what a cell adds to it.
+    fn smaller_skeleton(&self, tightening: Tightening, budget: Budget) -> Result<Narrowed, Halt> {
+        let parent = &self.merged.skeleton;
+        let Some(cuboid) = self.cuboid() else {
+            let (skeleton, restricted) = parent.restrict(&self.part, &self.slabs, tightening, budget)?;
+            return Ok(Narrowed { skeleton, restricted, peaks: Vec::new() });
+        };
+        let objectives: Vec<_> = self.goals.iter().map(|open| self.merged.objective(open.goal)).collect();
+        parent.narrow(&cuboid, &objectives.iter().map(|(form, sign)| (&**form, *sign)).collect::<Vec<_>>(), budget)
+    }
+
     /// Leaves out a half that misses its own slabs.
     fn restrict_each(&self, halves: [Half; 2], tightening: Tightening, budget: Budget) -> Result<Vec<Self>, Halt> {
         let halves = halves.map(|(part, slabs)| Self { part, slabs, ..self.clone() });
@@ -179,7 +224,7 @@ impl Subproblem {
 
     /// Gives nothing if a split ReLU now stays on its other side, where the subproblem's sibling has it.
     fn restrict(&self, tightening: Tightening, budget: Budget) -> Result<Option<Self>, Halt> {
-        let (skeleton, restricted) = self.merged.skeleton.restrict(&self.part, &self.slabs, tightening, budget)?;
+        let Narrowed { skeleton, restricted, peaks } = self.smaller_skeleton(tightening, budget)?;
         if self.splits.iter().any(|split| restricted[split.unit as usize] == Restricted::Stable(split.phase.opposite()))
         {
             return Ok(None);
@@ -198,10 +243,15 @@ impl Subproblem {
                 .map(|unit| start(unit, warm[unit]))
                 .collect()
         };
+        let mut goals: Vec<_> = self.goals.iter().map(|open| OpenGoal { warm: kept(&open.warm), ..*open }).collect();
+        for (open, peak) in goals.iter_mut().zip(&peaks) {
+            open.bound = open.bound.min(add_up(peak.top, open.goal.offset(self.cell.as_deref())));
+        }
         Ok(Some(Self {
-            goals: self.goals.iter().map(|open| OpenGoal { warm: kept(&open.warm), ..*open }).collect(),
+            goals,
+            hints: peaks.into_iter().map(|peak| peak.point).collect(),
+            part: skeleton.region[..].into(),
             merged: Arc::new(self.merged.around(skeleton)),
-            part: self.part.clone(),
             slabs: self.slabs.clone(),
             cell: self.cell.clone(),
             splits: splits.collect(),

@@ -10,8 +10,8 @@ use crate::{
     numeric::{Interval, LANES, Lanes, Wide, rounding::TINY},
 };
 
-/// Beyond a sum over all symbols, a weight meets a product, a pair, a tilt and each of five slabs, and
-/// the total as many again.
+/// Beyond a sum over all symbols and all slabs, a weight meets a product, a pair and a tilt, and the total
+/// as many again. The rest is spare.
 const EXTRA_ROUNDINGS: usize = 16;
 
 /// A ReLU's argument range in each lane.
@@ -30,7 +30,7 @@ impl Sides {
     #[inline(always)]
     fn of(unit: &Unit) -> Self {
         let Interval { low, high } = unit.bounds;
-        Self { low: low.into(), high: high.into(), chord: (high / (high - low)).into(), split: 0.0.into() }
+        Self { low: low.into(), high: high.into(), chord: unit.chord().0.into(), split: 0.0.into() }
     }
 
     #[inline(always)]
@@ -130,8 +130,8 @@ impl<'a> Batch<'a> {
             is_needed
         });
         blocks.reverse();
-        let sum_error = skeleton.sum_error(EXTRA_ROUNDINGS);
-        let slope = |unit: &Unit| Tuned { value: unit.slope.into(), usual_size: Wide::default() };
+        let sum_error = skeleton.sum_error(EXTRA_ROUNDINGS + 2 * skeleton.slabs.len());
+        let slope = |unit: &Unit| Tuned { value: unit.chord().0.into(), usual_size: Wide::default() };
         let mut batch = Self {
             hull_planes: (steps >= 2).then(|| HullPlanes::new(skeleton, &blocks, units, queries)).flatten(),
             skeleton,
@@ -214,7 +214,7 @@ impl<'a> Batch<'a> {
             _ if !is_unstable => (0.0, 0.0),
             Unit { pair: Some(pair), .. } => (weight.abs() * pair.gap.radius(), weight.abs() * pair.gap.radius()),
             Unit { curve: Curve::Relu, bounds, .. } => {
-                let z = self.mean_arguments[index].0[lane];
+                let (z, (_, height)) = (self.mean_arguments[index].0[lane], unit.chord());
                 let under_chord = height * (1.0 - (z / bounds.high).max(z / bounds.low));
                 let gain = self.hull_planes.as_ref().map_or(0.0, |planes| planes.mean_gain(index, lane));
                 (weight.abs() * height, weight.max(0.0) * (under_chord - gain).max(0.0))

@@ -46,7 +46,7 @@ vectorised!(
         move_inputs(batch, step);
         for place in 0..batch.blocks.len() {
             let block = batch.blocks[place];
-            block.forward(&batch.values, &mut batch.scratch);
+            block.forward(&batch.values, &mut batch.scratch, batch.objective_errors.len());
             if let Some(planes) = &mut batch.hull_planes {
                 planes.forward(block);
             }

@@ -46,7 +46,7 @@ vectorised!(
             for unit in block.unit_range() {
                 substitute_unit(batch, block, unit, &mut bound);
             }
-            block.backward(&batch.scratch, &mut batch.weights);
+            block.backward(&batch.scratch, &mut batch.weights, batch.objective_errors.len());
             if let Some(planes) = &mut batch.hull_planes {
                 planes.backward(block);
             }

@@ -17,7 +17,7 @@ use crate::{
     heuristics,
     numeric::{
         Interval,
-        rounding::{gamma, sum_by},
+        rounding::{add_up, gamma, sum_by},
     },
 };
 
@@ -39,13 +39,15 @@ pub struct Neurons {
     pub after: Vec<f64>,
     pub forms: PixelForms,
     pub curve: Curve,
+    /// For each channel, or for none: a bound on its argument that the forms do not show.
+    pub ceilings: Vec<f64>,
     /// After the curve: what is known of a ReLU's result.
     pub known: Vec<Interval>,
 }
 
 impl Neurons {
     pub fn new(pixel: usize, before: Vec<f64>, after: Vec<f64>, forms: PixelForms, curve: Curve) -> Self {
-        Self { pixel, before, after, forms, curve, known: Vec::new() }
+        Self { pixel, before, after, forms, curve, ceilings: Vec::new(), known: Vec::new() }
     }
 
     /// For a ReLU, the results' bases follow from the arguments'.
@@ -205,7 +207,10 @@ impl Propagation<'_> {
             candidates.extend(lines.unstable.iter().map(|&channel| {
                 let mut form = neurons.forms.form(&symbols, channel, lines.reach[channel]);
                 form.coefficients[0] += neurons.before[channel];
-                Candidate { form, curve: neurons.curve, bounds: Interval::ALL, partner: None }
+                // A ceiling holds before the roundings that made this form of two others.
+                let rounding = gamma(RELAXATION_ROUNDINGS) * (lines.reach[channel] + neurons.before[channel].abs());
+                let ceiling = neurons.ceilings.get(channel).map_or(f64::INFINITY, |&top| add_up(top, rounding));
+                Candidate { form, curve: neurons.curve, bounds: Interval::at_most(ceiling), partner: None }
             }));
         }
         // On a flat background, a generator image moves many neurons in the very same way.

@@ -62,9 +62,13 @@ impl Pass<'_> {
     }
 
     /// A line is split exactly, so it needs no pairs.
+    pub(super) fn may_pair(&self, skeleton: &Skeleton) -> bool {
+        self.tightening.steps.is_some() && skeleton.inputs() > 1 && skeleton.shortcuts.allows(Shortcut::Pairing)
+    }
+
     fn matcher(&self, skeleton: &mut Skeleton) -> Option<Matcher> {
-        let can_pair = self.tightening.steps.is_some() && !skeleton.layers.is_empty() && skeleton.inputs() > 1;
-        (can_pair && skeleton.shortcuts.allows(Shortcut::Pairing)).then(|| Matcher::new(skeleton))
+        (self.may_pair(skeleton) && !skeleton.layers.is_empty())
+            .then(|| Matcher::new(skeleton, self.tightening.largest_miss))
     }
 }
 

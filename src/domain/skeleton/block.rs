@@ -4,7 +4,7 @@ use std::{ops::Range, sync::OnceLock};
 
 use crate::{
     heuristics,
-    numeric::{LANES, Lanes, Product, Rows},
+    numeric::{LANES, Lanes, Product, Rows, padded},
 };
 
 /// The forms of consecutive units that do not depend on one another, as one matrix.
@@ -60,8 +60,8 @@ impl Block {
         &self.coefficients[(unit - self.units[0] as usize) * self.symbols.len()..][..self.symbols.len()]
     }
 
-    /// Sets each unit's argument from the values of the symbols.
-    pub fn forward(&self, values: &[Lanes], arguments: &mut [Lanes]) {
+    /// Sets each unit's argument from the values of the symbols, in at least this many lanes.
+    pub fn forward(&self, values: &[Lanes], arguments: &mut [Lanes], lanes: usize) {
         arguments[self.unit_range()].fill([0.0; LANES]);
         let right = Rows { data: values.as_flattened(), stride: LANES, chosen: &self.symbols };
         Product {
@@ -69,20 +69,20 @@ impl Block {
             left_steps: (self.symbols.len(), 1),
             right,
             targets: &self.units,
-            width: LANES,
+            width: padded(lanes),
         }
         .add_to(arguments.as_flattened_mut(), LANES);
     }
 
-    /// Adds each unit's form, times its multiplier, to the weights of the symbols.
-    pub fn backward(&self, multipliers: &[Lanes], weights: &mut [Lanes]) {
+    /// Adds each unit's form, times its multiplier, to the weights of the symbols, in at least this many lanes.
+    pub fn backward(&self, multipliers: &[Lanes], weights: &mut [Lanes], lanes: usize) {
         let right = Rows { data: multipliers.as_flattened(), stride: LANES, chosen: &self.units };
         Product {
             left: &self.coefficients,
             left_steps: (1, self.symbols.len()),
             right,
             targets: &self.symbols,
-            width: LANES,
+            width: padded(lanes),
         }
         .add_to(weights.as_flattened_mut(), LANES);
     }

@@ -83,7 +83,7 @@ impl Curve {
     }
 
     /// The slope and intercept, if the curve is exactly a line over `z`.
-    #[inline]
+    #[inline(always)]
     pub fn as_line(self, z: Interval) -> Option<(f64, f64)> {
         match self {
             Self::Relu => ((z.high <= 0.0) | (z.low >= 0.0)).then_some((f64::from(z.high > 0.0), 0.0)),

@@ -15,7 +15,9 @@ impl Skeleton {
     pub fn input_slopes(&self, unit: usize) -> impl Iterator<Item = (usize, f64)> {
         let (symbols, weights) = self.argument(unit);
         let terms = symbols.iter().zip(weights).skip(1).map(|(&symbol, &weight)| (symbol as usize - 1, weight));
-        terms.take_while(|&(input, _)| input < self.inputs())
+        let fitted = self.fitted_slopes.get(unit * self.inputs()..(unit + 1) * self.inputs());
+        let terms = terms.take_while(|&(input, _)| input < self.inputs());
+        terms.map(move |(input, weight)| (input, fitted.map_or(weight, |fitted| fitted[input])))
     }
 
     /// Slabs around the whole box, along the principal directions of the units' slopes.

@@ -21,13 +21,13 @@ impl Evaluation {
 }
 
 impl Skeleton {
-    /// Runs the skeleton on points, given as a row of lanes for each input.
-    pub fn evaluate(&self, points: &[Lanes]) -> Evaluation {
+    /// Runs the skeleton on points, given as a row of lanes for each input. Only the first `count` matter.
+    pub fn evaluate(&self, points: &[Lanes], count: usize) -> Evaluation {
         let offsets = points.iter().zip(&self.centre).map(|(lanes, centre)| lanes.map(|value| value - centre));
         let mut values: Vec<_> = [[1.0; LANES]].into_iter().chain(offsets).collect();
         let mut arguments = vec![[0.0; LANES]; self.units.len()];
         for block in &self.blocks {
-            block.forward(&values, &mut arguments);
+            block.forward(&values, &mut arguments, count);
             values.extend(block.unit_range().map(|unit| match self.units[unit] {
                 Unit { curve: Curve::Relu, slope, .. } => arguments[unit].map(|z| z.max(0.0) - slope * z),
                 Unit { curve, slope, .. } => arguments[unit].map(|z| curve.value(z) - slope * z),
@@ -49,7 +49,7 @@ impl Skeleton {
                 multipliers[unit] =
                     std::array::from_fn(|lane| weight[lane] * (curve.derivative(at.arguments[unit][lane]) - slope));
             }
-            block.backward(&multipliers, &mut weights);
+            block.backward(&multipliers, &mut weights, forms.len());
         }
         weights[1..=self.inputs()].to_vec()
     }

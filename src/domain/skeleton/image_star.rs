@@ -8,12 +8,18 @@ use super::{
     block::Block,
     form::Form,
     slab::Slab,
-    unit::{Phase, Unit},
+    unit::{Pair, Phase, Unit},
 };
 use crate::{
     heuristics::Shortcuts,
-    numeric::{Interval, rounding::gamma},
+    numeric::{
+        Interval,
+        rounding::{gamma, inflate},
+    },
 };
+
+/// For each pixel of a max pool that has forms, and each channel: the cell of its window that it starts from.
+pub type PoolLeaders = Arc<[Vec<u32>]>;
 
 #[derive(Clone, Debug)]
 pub struct Skeleton {
@@ -31,9 +37,13 @@ pub struct Skeleton {
     pub blocks: Vec<Arc<Block>>,
     /// Runs of blocks that depend only on earlier runs.
     pub stages: Vec<Range<usize>>,
+    /// If known, a row for each unit: how its argument moves with each input, as fitted to true runs.
+    pub fitted_slopes: Vec<f64>,
     pub shortcuts: Arc<Shortcuts>,
     /// If they are being kept: the ReLUs that only tightening showed stable. A near copy's are then as stable.
     pub stable_relus: Option<Vec<(Arc<Form>, Phase)>>,
+    /// Until the variant's pass: the leaders of each of the original's max pools.
+    pub pool_leaders: Vec<PoolLeaders>,
 }
 
 impl Skeleton {
@@ -50,8 +60,10 @@ impl Skeleton {
             outputs: Vec::new(),
             blocks: Vec::new(),
             stages: Vec::new(),
+            fitted_slopes: Vec::new(),
             shortcuts: Arc::default(),
             stable_relus: None,
+            pool_leaders: Vec::new(),
         }
     }
 
@@ -61,6 +73,16 @@ impl Skeleton {
 
     pub fn symbol_of(&self, unit: usize) -> usize {
         1 + self.inputs() + unit
+    }
+
+    /// Adds a unit and its symbol. Its `size` need only be that of its form's terms.
+    pub fn push(&mut self, unit: Unit) {
+        // A sweep may move the unit's weight to its partner, which rounds by a share of this.
+        let shared = unit.pair.map_or(0.0, |Pair { unit, scale, lines: [below, above], .. }| {
+            scale.abs() * self.ranges[self.symbol_of(unit)].magnitude() + below.1.abs().max(above.1.abs())
+        });
+        self.ranges.push(unit.curve.residual(unit.slope, unit.bounds));
+        self.units.push(Unit { size: inflate(unit.size.max(unit.bounds.magnitude()) + shared), ..unit });
     }
 
     fn block_of(&self, unit: usize) -> &Block {
@@ -86,7 +108,8 @@ impl Skeleton {
     pub fn bytes(&self) -> usize {
         let hulls: usize = self.blocks.iter().map(|block| block.hull_size(self.inputs())).sum();
         let stable: usize = self.stable_relus.iter().flatten().map(|(form, _)| form.coefficients.len()).sum();
-        8 * (self.work() + hulls + stable + self.units.len() * 20 + self.ranges.len() * (4 + 2 * self.outputs.len()))
+        let by_symbol = self.ranges.len() * (4 + 2 * self.outputs.len());
+        8 * (self.work() + hulls + stable + by_symbol + self.fitted_slopes.len()) + size_of_val(&self.units[..])
     }
 
     /// A copy as it was when it had this many units and layers.

@@ -21,7 +21,7 @@ pub use block::{Block, Extent, Hull};
 pub use curve::Curve;
 pub use evaluation::Evaluation;
 pub use form::{Form, Plane, places, union};
-pub use image_star::Skeleton;
+pub use image_star::{PoolLeaders, Skeleton};
 pub use slab::Slab;
 pub use substitution::Substitution;
 pub use unit::{Pair, Phase, Unit};

@@ -3,7 +3,10 @@
 use serde::{Deserialize, Serialize};
 
 use super::curve::Curve;
-use crate::numeric::{Interval, rounding::TINY};
+use crate::{
+    heuristics,
+    numeric::{Interval, rounding::TINY},
+};
 
 /// An unstable neuron. Its argument `z` is a form in earlier symbols, and its own symbol is
 /// `curve(z) - slope · z`.
@@ -22,12 +25,22 @@ pub struct Unit {
     pub pair: Option<Pair>,
 }
 
+impl Unit {
+    /// A ReLU's chord: its slope, and how far it is above the ReLU at zero. Neither is rounded outward.
+    #[inline(always)]
+    pub fn chord(&self) -> (f64, f64) {
+        let slope = self.bounds.high / self.bounds.width();
+        (slope, -slope * self.bounds.low)
+    }
+}
+
 /// Ties a unit to an earlier one. Their *distance* is its argument less `scale` times the other's, and
 /// their *gap* is its symbol less `|scale|` times the other's.
 #[derive(Clone, Copy, Debug)]
 pub struct Pair {
     pub unit: usize,
     pub scale: f64,
+    pub distance: Interval,
     pub gap: Interval,
     /// The slope and the intercept of a line in the distance that is below the gap, and of one above it.
     pub lines: [(f64, f64); 2],
@@ -36,7 +49,8 @@ pub struct Pair {
 impl Pair {
     /// With a unit of the very same curve and argument.
     pub fn equal_to(unit: usize) -> Self {
-        Self { unit, scale: 1.0, gap: Interval::point(0.0), lines: [(0.0, 0.0); 2] }
+        let zero = Interval::point(0.0);
+        Self { unit, scale: 1.0, distance: zero, gap: zero, lines: [(0.0, 0.0); 2] }
     }
 
     /// The gap is the distance times the slope of one of the curve's chords, less the unit's own `slope`.
@@ -47,7 +61,12 @@ impl Pair {
             [-reach.low, reach.high].map(|part| slopes.low + slopes.width() * part / (reach.width() + TINY));
         let rest = |line: f64| (slopes - Interval::point(line)) * distance;
         let lines = [(below, rest(below).low), (above, rest(above).high)];
-        Self { unit, scale, gap: rest(0.0), lines }
+        Self { unit, scale, distance, gap: rest(0.0), lines }
+    }
+
+    /// Whether a neuron with these bounds does better in this pair than on its own.
+    pub fn helps(&self, curve: Curve, bounds: Interval) -> bool {
+        self.gap.width() < heuristics::pairing::MOST_GAP_HEIGHTS * curve.residual(curve.slope(bounds), bounds).width()
     }
 }
 

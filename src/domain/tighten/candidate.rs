@@ -16,10 +16,12 @@ pub struct Tightening {
     pub work: f64,
     /// Counts only the units that a smaller box could do without.
     pub most_units: usize,
+    /// How much two arguments may differ, as a share of how they move, for a pair to be tried.
+    pub largest_miss: f64,
 }
 
 impl Tightening {
-    pub const AFFINE: Self = Self { steps: None, work: 0.0, most_units: usize::MAX };
+    pub const AFFINE: Self = Self { steps: None, work: 0.0, most_units: usize::MAX, largest_miss: 0.0 };
 }
 
 /// A neuron that may be nonlinear over the box.
@@ -30,13 +32,6 @@ pub struct Candidate {
     pub bounds: Interval,
     /// An earlier neuron whose argument, times this scale, may be nearly the same.
     pub partner: Option<(Partner, f64)>,
-}
-
-impl Candidate {
-    /// The range that its symbol would have on its own.
-    pub fn residual(&self) -> Interval {
-        self.curve.residual(self.curve.slope(self.bounds), self.bounds)
-    }
 }
 
 #[derive(Clone)]

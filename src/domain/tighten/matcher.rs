@@ -10,7 +10,7 @@ use super::candidate::{Candidate, Partner};
 use crate::{
     domain::{
         Budget, Halt,
-        skeleton::{Curve, Evaluation, Skeleton},
+        skeleton::{Curve, Evaluation, PoolLeaders, Skeleton},
     },
     heuristics,
     numeric::{Interval, LANES, Lanes, rounding::TINY},
@@ -25,6 +25,8 @@ pub struct Matcher {
     /// The direction along which the neurons are sorted.
     axis: Lanes,
     neurons: Vec<Neuron>,
+    largest_miss: f64,
+    pool_leaders: std::vec::IntoIter<PoolLeaders>,
 }
 
 struct Neuron {
@@ -62,14 +64,14 @@ fn draw(random: &mut ChaCha8Rng, range: Interval) -> Lanes {
 }
 
 impl Matcher {
-    /// Takes the skeleton's stable ReLUs.
-    pub fn new(skeleton: &mut Skeleton) -> Self {
+    /// Takes the skeleton's stable ReLUs and pool leaders.
+    pub fn new(skeleton: &mut Skeleton, largest_miss: f64) -> Self {
         let mut random = ChaCha8Rng::seed_from_u64(0);
         let axis = draw(&mut random, Interval::new(-1.0, 1.0));
         let values = skeleton.ranges.iter().map(|&range| draw(&mut random, range)).collect();
         let (samples, mut arguments) =
             (Evaluation { values, arguments: Vec::new() }, vec![[0.0; LANES]; skeleton.units.len()]);
-        skeleton.blocks.iter().for_each(|block| block.forward(&samples.values, &mut arguments));
+        skeleton.blocks.iter().for_each(|block| block.forward(&samples.values, &mut arguments, LANES));
         let neuron = |partner, curve, arguments| Neuron { partner, curve, argument: Sampled::new(arguments, &axis) };
         let units = skeleton.units.iter().zip(arguments).enumerate();
         let mut neurons: Vec<_> = units.map(|(index, (unit, z))| neuron(Partner::Unit(index), unit.curve, z)).collect();
@@ -78,7 +80,19 @@ impl Matcher {
             stable.map(|(form, phase)| neuron(Partner::Stable(form.clone(), phase), Curve::Relu, samples.of(&form))),
         );
         neurons.sort_by(|a, b| a.argument.key.total_cmp(&b.argument.key));
-        Self { random, samples, axis, neurons }
+        Self {
+            random,
+            samples,
+            axis,
+            neurons,
+            largest_miss,
+            pool_leaders: std::mem::take(&mut skeleton.pool_leaders).into_iter(),
+        }
+    }
+
+    /// Those of the original's next max pool.
+    pub fn next_pool_leaders(&mut self) -> Option<PoolLeaders> {
+        self.pool_leaders.next()
     }
 
     pub fn propose(&mut self, skeleton: &Skeleton, candidates: &mut [Candidate], budget: Budget) -> Result<(), Halt> {
@@ -105,7 +119,7 @@ impl Matcher {
         let own = Sampled::new(self.samples.of(&candidate.form), &self.axis);
         // Over many inputs samples stay near the middle, so a shift is measured against the whole range.
         let reach = candidate.form.range(&skeleton.ranges).radius();
-        let (mut best, mut least_miss) = (None, heuristics::pairing::LARGEST_MISS);
+        let (mut best, mut least_miss) = (None, self.largest_miss);
         let (below, above) = self.neurons.split_at(self.neurons.partition_point(|other| other.argument.key < own.key));
         for step in 0..looks {
             let sides = [below.iter().nth_back(step), above.get(step)];

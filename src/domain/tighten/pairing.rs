@@ -11,20 +11,8 @@ use crate::{
         skeleton::{Form, Pair, Skeleton, Unit},
     },
     heuristics::{self, Shortcut},
-    numeric::{
-        Interval,
-        rounding::{gamma, inflate},
-    },
+    numeric::Interval,
 };
-
-/// How the distances of pairs are bounded.
-#[derive(Clone, Copy)]
-pub(super) enum Distances {
-    /// By a backward sweep. The original's units have little weight in it, so their slopes need no tuning.
-    Swept,
-    /// By affine arithmetic, where sweeps would take too long.
-    Affine,
-}
 
 impl Skeleton {
     /// The slope under which a paired unit's symbol follows its partner's. A negative scale mirrors a ReLU.
@@ -58,31 +46,9 @@ impl Skeleton {
         (is_exact && form.terms().filter(is_used).eq(theirs.filter(is_used))).then(|| Pair::equal_to(unit))
     }
 
-    /// Holds a form's value, with each paired symbol taken as its partner's and a gap.
-    fn range_with_pairs(&self, form: &Form) -> Interval {
-        let (mut weights, mut ranges, mut size) = (vec![0.0; self.ranges.len()], self.ranges.clone(), 0.0);
-        for (symbol, weight) in form.terms() {
-            weights[symbol] += weight;
-            size += weight.abs() * self.ranges[symbol].magnitude();
-            if let Some(pair) = symbol.checked_sub(self.symbol_of(0)).and_then(|unit| self.units[unit].pair) {
-                let partner = self.symbol_of(pair.unit);
-                (weights[partner], ranges[symbol]) = (weights[partner] + weight * pair.scale.abs(), pair.gap);
-                size += (weight * pair.scale).abs() * self.ranges[partner].magnitude();
-            }
-        }
-        // A partner's weight meets a product, and an addition for each symbol.
-        let error = inflate(form.error + gamma(form.symbols.len() + 1) * size);
-        Form { symbols: (0..weights.len() as u32).collect(), coefficients: weights, error }.range(&ranges)
-    }
-
     /// Bounds each candidate's distance from its partner, which also bounds the candidate, and keeps the
     /// pairs that are close enough to help.
-    pub(super) fn pair_up(
-        &self,
-        candidates: &mut [Candidate],
-        distances: Distances,
-        budget: Budget,
-    ) -> Result<Vec<Option<Pair>>, Halt> {
+    pub(super) fn pair_up(&self, candidates: &mut [Candidate], budget: Budget) -> Result<Vec<Option<Pair>>, Halt> {
         let mut pairs: Vec<_> = candidates.iter().map(|candidate| self.equal_rounding(candidate)).collect();
         let is_open = |candidate: &Candidate| {
             candidate.partner.is_some()
@@ -95,21 +61,16 @@ impl Skeleton {
             let steps = open.len() * self.ranges.len();
             let forms =
                 budget.map(&*open, steps, |(candidate, _)| self.distance(candidate).expect("it has a partner"))?;
-            let distances = match distances {
-                Distances::Affine => budget.map(&forms, steps, |(form, _)| self.range_with_pairs(form))?,
-                Distances::Swept => {
-                    let queries = forms.iter().flat_map(|(form, _)| [1.0, -1.0].map(|sign| Query::new(form, sign)));
-                    let tops = self.upper_bounds(&queries.collect::<Vec<_>>(), 0, budget)?;
-                    tops.chunks(2).map(|ends| Interval::new(-ends[1], ends[0])).collect()
-                }
-            };
+            // The original's units have little weight in a distance, so their slopes need no tuning.
+            let queries = forms.iter().flat_map(|(form, _)| [1.0, -1.0].map(|sign| Query::new(form, sign)));
+            let tops = self.upper_bounds(&queries.collect::<Vec<_>>(), 0, budget)?;
+            let distances = tops.chunks(2).map(|ends| Interval::new(-ends[1], ends[0]));
             for (((candidate, pair), (_, rest)), distance) in open.iter_mut().zip(forms).zip(distances) {
                 candidate.bounds = candidate.bounds.meet(rest + distance);
                 if let Some((Partner::Unit(unit), scale)) = candidate.partner.as_ref().filter(|_| distance.is_finite())
                 {
                     let new = Pair::new(*unit, *scale, candidate.curve, self.pair_slope(*unit, *scale), distance);
-                    **pair = (new.gap.width() < heuristics::pairing::MOST_GAP_HEIGHTS * candidate.residual().width())
-                        .then_some(new);
+                    **pair = new.helps(candidate.curve, candidate.bounds).then_some(new);
                     pair.inspect(|_| self.shortcuts.note(Shortcut::Pairing));
                 }
             }

@@ -6,7 +6,7 @@ use super::candidate::{Candidate, Partner, Relaxation, Tightening};
 use crate::{
     domain::{
         Budget, Halt,
-        skeleton::{Curve, Form, Phase, Skeleton, Slab, Substitution},
+        skeleton::{Curve, Phase, Skeleton, Slab, Substitution},
     },
     numeric::Interval,
 };
@@ -49,7 +49,7 @@ impl Skeleton {
             let units = &self.units[restricted.len()..];
             let forms: Vec<_> = (self.blocks[stage.clone()].iter())
                 .flat_map(|block| {
-                    let errors = block.unit_range().map(|unit| self.units[unit].form_error);
+                    let errors = block.unit_range().map(|unit| self.units[unit].form_error).collect();
                     substitution.apply(&block.symbols, &block.coefficients, errors, child.ranges.len())
                 })
                 .collect();
@@ -74,9 +74,7 @@ impl Skeleton {
                 });
             }
         }
-        let rewrite =
-            |form: &Form| substitution.rewrite(&form.symbols, &form.coefficients, form.error, child.ranges.len());
-        child.outputs = self.outputs.iter().map(rewrite).collect();
+        child.outputs = substitution.rewrite_all(&self.outputs, child.ranges.len());
         Ok((child, restricted))
     }
 }

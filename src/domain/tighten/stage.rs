@@ -2,10 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use super::{
-    candidate::{Candidate, Relaxation, Tightening},
-    pairing::Distances,
-};
+use super::candidate::{Candidate, Relaxation, Tightening};
 use crate::{
     domain::{
         Budget, Halt,
@@ -13,7 +10,7 @@ use crate::{
         skeleton::{Block, Curve, Form, Pair, Phase, Skeleton, Unit, places, union},
     },
     heuristics,
-    numeric::{Interval, rounding::inflate},
+    numeric::Interval,
 };
 
 impl Skeleton {
@@ -34,12 +31,7 @@ impl Skeleton {
         // Each candidate has two ends, and a step sweeps there and back. A unit costs about 8 multiply-adds itself.
         let sweeps = tightening.work / (4 * candidates.len() * (self.work() + 8 * self.ranges.len()) + 1) as f64;
         let steps = tightening.steps.map_or(0, |steps| steps.min(sweeps as usize));
-        let bounding = if sweeps >= heuristics::pairing::LEAST_STEPS_TO_SWEEP && budget.most_steps() == usize::MAX {
-            Distances::Swept
-        } else {
-            Distances::Affine
-        };
-        let pairs = self.pair_up(&mut candidates, bounding, budget)?;
+        let pairs = self.pair_up(&mut candidates, budget)?;
         if steps > 0 {
             self.tighten(&mut candidates, &pairs, steps, budget)?;
         }
@@ -57,14 +49,9 @@ impl Skeleton {
                 continue;
             }
             let slope = pair.map_or_else(|| curve.slope(bounds), |pair| self.pair_slope(pair.unit, pair.scale));
-            // A sweep may move the unit's weight to its partner, which rounds by a share of this.
-            let shared = pair.map_or(0.0, |Pair { unit, scale, lines: [below, above], .. }| {
-                scale.abs() * self.ranges[self.symbol_of(unit)].magnitude() + below.1.abs().max(above.1.abs())
-            });
-            let size = inflate(form.size(&self.ranges).max(bounds.magnitude()) + shared);
             relaxations.push(Relaxation { slope, constant: 0.0, symbol: Some(self.ranges.len() as u32) });
-            self.units.push(Unit { curve, slope, bounds, form_error: form.error, size, layer, pair });
-            self.ranges.push(curve.residual(slope, bounds));
+            let size = form.size(&self.ranges);
+            self.push(Unit { curve, slope, bounds, form_error: form.error, size, layer, pair });
             kept.push(form);
         }
         if self.units.iter().filter(|unit| unit.curve.is_piecewise()).nth(tightening.most_units).is_some() {

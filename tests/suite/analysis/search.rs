@@ -7,7 +7,7 @@ use auditor::{
         Agreement, Axis, Checkpoint, Method, Monitor, Obstacle, Outcome, Region, Requirement, Settings, Stop, Stopped,
         Subject, Unwatched, Verdict,
     },
-    graph::{Graph, Op, Quantizer, Rounding, Shape},
+    graph::{Graph, Op, Quantizer, Rounding, Shape, Window},
 };
 use rand::RngExt;
 
@@ -74,6 +74,23 @@ fn a_near_copy_needs_no_splitting() {
     assert!(outcome.stopped == Stopped::Tolerance && outcome.sets < 5, "{outcome:?}");
 }
 
+/// On a flat image the cells of each window nearly tie, so each model alone would order them its own way.
+#[test]
+fn a_near_copy_keeps_its_pairs_through_max_pools() {
+    let (shape, kernel) = (Shape::new(1, 8, 8), Window::sliding([3, 3]).padded([1, 1]));
+    let pool = Op::MaxPool(Window { stride: [2, 2], ..Window::sliding([2, 2]) });
+    let pair = [0.0, 1e-4].map(|noise| {
+        let mut maker = Maker::new(shape, 4, noise);
+        maker.conv(kernel, 1, 6).relu().push(pool.clone()).conv(kernel, 1, 6).relu().push(pool.clone());
+        maker.dense(2).finish()
+    });
+    let image: Vec<_> = graphs::image(&mut graphs::random(4), shape.len()).iter().map(|x| 0.3 + 1e-4 * x).collect();
+    let region = around(&image, 0..shape.len(), 0.1);
+    let outcome = audit(&pair, &image, &region, &settings(Method::Auto, 5e-3));
+    assert!(outcome.stopped == Stopped::Tolerance && outcome.sets < 5, "{outcome:?}");
+    assert_true(&outcome, &pair, &image, &region, Requirement::default(), "pools");
+}
+
 #[test]
 fn stopping_at_the_verdict_decides_with_less_work() {
     let (pair, image) = (dense_pair(4, 16, 0.2), [0.0; 4]);
@@ -87,6 +104,23 @@ fn stopping_at_the_verdict_decides_with_less_work() {
         assert_eq!((outcome.verdict(&require), outcome.stopped), (verdict, Stopped::Verdict));
         assert!(outcome.sets < full.sets);
     }
+}
+
+/// Its sets would fill this memory many times, if those with the largest bounds always came first.
+#[test]
+fn a_job_that_needs_only_its_verdict_closes_in_little_memory() {
+    let network = |noise| {
+        let mut maker = Maker::new(Shape::vector(4), 3, noise);
+        maker.dense(30).relu().dense(30).relu().dense(30).relu().dense(1).finish()
+    };
+    let (pair, image) = ([0.0, 1e-3].map(network), [0.0; 4]);
+    let region = around(&image, 0..4, 2.0);
+    let reached = audit(&pair, &image, &region, &settings(Method::Auto, 1e-2)).witnessed_discrepancy;
+    let require = Requirement { max_discrepancy: Some(2.0 * reached), ..Requirement::default() };
+    let settings = Settings { require, stop: Stop::Verdict, memory: 4 << 20, ..settings(Method::Auto, 1e-6) };
+    let outcome = audit(&pair, &image, &region, &settings);
+    assert!(outcome.verdict(&require) == Verdict::Pass && outcome.sets > 200, "{outcome:?}");
+    assert_true(&outcome, &pair, &image, &region, require, "little memory");
 }
 
 #[test]

@@ -61,7 +61,24 @@ fn pairing_saves_sets() {
 
 #[test]
 fn hull_planes_keep_the_ranges() {
-    on_and_off(Shortcut::HullPlanes, dense_pair(6, 14, 0.3), 6, 0.4, 1e-4);
+    on_and_off(Shortcut::HullPlanes, dense_pair(7, 14, 0.3), 7, 0.4, 1e-4);
+}
+
+#[test]
+fn bounds_at_corners_keep_the_ranges() {
+    for (inputs, noise) in [(2, 0.3), (4, 0.3), (6, 0.1), (5, 1e-3)] {
+        on_and_off(Shortcut::Corners, dense_pair(inputs, 24, noise), inputs, 0.6, 1e-3);
+    }
+}
+
+/// The four inputs act through two values, so all kinks lean alike.
+#[test]
+fn oblique_splits_save_sets() {
+    let pair = [0.0, 0.05].map(|noise| {
+        Maker::new(Shape::vector(4), 5, noise).dense(2).dense(60).relu().dense(30).relu().dense(1).finish()
+    });
+    let [on, off] = on_and_off(Shortcut::ObliqueSplits, pair, 4, 0.8, 1e-3);
+    assert!(on.sets < off.sets);
 }
 
 #[test]
@@ -69,11 +86,11 @@ fn clipping_boxes_keeps_the_ranges() {
     on_and_off(Shortcut::BoxClipping, dense_pair(3, 24, 0.3), 3, 0.8, 1e-5);
 }
 
-/// The six inputs act through two values, so two directions serve all neurons.
+/// The seven inputs act through two values, so two directions serve all neurons.
 #[test]
 fn direction_splits_keep_the_ranges() {
     let pair = [0.0, 0.05].map(|noise| {
-        Maker::new(Shape::vector(6), 5, noise).dense(2).dense(60).relu().dense(30).relu().dense(1).finish()
+        Maker::new(Shape::vector(7), 5, noise).dense(2).dense(60).relu().dense(30).relu().dense(1).finish()
     });
-    on_and_off(Shortcut::Slabs, pair, 6, 0.4, 1e-2);
+    on_and_off(Shortcut::Slabs, pair, 7, 0.4, 1e-2);
 }
