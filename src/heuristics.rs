@@ -93,8 +93,8 @@ pub mod corners {
     pub const LEAST_EDGE_SHARE: f64 = 0.15;
     /// No edge is cut unless it is this many times as long as the doubt about its ends.
     pub const LEAST_EDGE_IN_MARGINS: f64 = 1e3;
-    /// A corner is tried this share of the way to the middle, so that rounding leaves it inside its faces.
-    pub const INSET: f64 = 1e-5;
+    /// A point that rounds to outside a face is moved these shares of the way to the middle, until it is inside.
+    pub const INSETS: [f64; 6] = [1e-6, 1e-5, 1e-4, 1e-3, 3e-2, 1.0];
     /// A set's box may hold only this share of a cuboid's span, for the cuboid still to stand for the set.
     pub const LEAST_SHARE_IN_BOX: f64 = 0.99;
 }
@@ -324,6 +324,7 @@ pub enum Shortcut {
     HullPlanes,
     /// A smaller box gets a bound at each corner.
     Corners,
+    /// A cuboid's splits lean along the kinks.
     ObliqueSplits,
     /// Direction splits.
     Slabs,
@@ -339,8 +340,8 @@ pub struct Shortcuts {
 }
 
 impl Shortcuts {
-    pub fn without(shortcut: Shortcut) -> Self {
-        Self { off: 1 << shortcut as u8, ..Self::default() }
+    pub fn without(self, shortcut: Shortcut) -> Self {
+        Self { off: self.off | 1 << shortcut as u8, ..self }
     }
 
     pub fn allows(&self, shortcut: Shortcut) -> bool {

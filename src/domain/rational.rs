@@ -127,7 +127,9 @@ fn assert_follows(parent: &Skeleton, child: &Skeleton, restricted: &[Restricted]
 /// Three stages of four units on three inputs, a near copy of them, and the difference of an output of each.
 fn near_copies(random: &mut ChaCha8Rng) -> Skeleton {
     let mut skeleton = Skeleton::new(vec![0.0; 3], vec![Interval::new(-4.0, 4.0); 3]);
-    let forms: Vec<_> = (0..13).map(|index| random_form(random, 4 + index / 4 * 4)).collect();
+    // The inputs outweigh the rest, so that every neuron is unstable.
+    let mut weight = |symbol: usize| random.random_range(-1.0..1.0) * if (1..4).contains(&symbol) { 1.0 } else { 0.05 };
+    let forms: Vec<_> = (0..13).map(|index| form((0..4 + index / 4 * 4).map(&mut weight).collect())).collect();
     forms[..12].chunks(4).for_each(|forms| add(&mut skeleton, forms.iter().cloned().map(relu).collect()));
     let mut copy = |form: &Form| {
         let mut noisy: Vec<_> =

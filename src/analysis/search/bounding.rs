@@ -1,11 +1,11 @@
 //! Bounds subproblems, tries the points that their bounds suggest, and decides how to split each.
 
-use std::sync::Arc;
+use std::{cell::LazyCell, sync::Arc};
 
 use rayon::prelude::*;
 
 use super::{
-    branching::{choose_input_split, choose_relu_split, has_few_relus, split_at_once, splits_obliquely},
+    branching::{choose_input_split, choose_relu_split, has_few_relus, split_at_once},
     subproblem::{Decision, OpenGoal, Subproblem},
 };
 use crate::{
@@ -79,13 +79,25 @@ impl Bounder<'_> {
         open.bound > (self.level)(open.goal)
     }
 
-    /// The inputs nearest to these targets, each with the subproblem's cell.
+    /// Inputs of the set near these targets, each with the subproblem's cell.
     fn snapped(
         &self,
         subproblem: &Subproblem,
         targets: Vec<Vec<f64>>,
     ) -> impl Iterator<Item = (Point, Option<Arc<Cell>>)> {
-        let snapped = targets.into_iter().map(|target| self.space.snap(&subproblem.part, target));
+        let (centre, cuboid) = (&subproblem.merged.skeleton.centre, LazyCell::new(|| subproblem.cuboid()));
+        let is_inside = move |point: &Point| subproblem.slabs.iter().all(|slab| slab.holds(centre, point));
+        let snapped = targets.into_iter().filter_map(move |target| {
+            Some(self.space.snap(&subproblem.part, target.iter().copied())).filter(is_inside).or_else(|| {
+                let middle = cuboid.as_ref()?.middle();
+                let moved = |share: f64| {
+                    let inputs = target.iter().zip(centre).zip(middle);
+                    self.space
+                        .snap(&subproblem.part, inputs.map(|((x, centre), middle)| x + share * (centre + middle - x)))
+                };
+                heuristics::corners::INSETS.into_iter().map(moved).find(is_inside)
+            })
+        });
         // Another cell's point would be read with this cell's codes.
         let own = snapped.filter(|point| subproblem.cell.is_none() || holds(&subproblem.part, point));
         own.map(|point| (point, subproblem.cell.clone()))
@@ -174,7 +186,7 @@ impl Bounder<'_> {
                 .map(|(open, answer)| self.clip(&subproblem, open.goal, &answer.plane));
             let part = kept.reduce(|a, b| a.iter().zip(b).map(|(a, b)| a.hull(b)).collect()).unwrap_or_default();
             // A cuboid that a box has clipped is a cuboid no more.
-            let keeps_shape = !subproblem.slabs.is_empty() && splits_obliquely(self.space, &subproblem);
+            let keeps_shape = !subproblem.slabs.is_empty() && merged.skeleton.has_few_corners();
             if part[..] != subproblem.part[..]
                 && !keeps_shape
                 && merged.skeleton.shortcuts.allows(Shortcut::BoxClipping)

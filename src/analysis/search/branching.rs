@@ -78,7 +78,8 @@ pub fn choose_input_split(space: &Space, subproblem: &Subproblem, answers: &[Ans
     }
     let direction = top_class(directions.iter().copied());
     // A linear goal's bound is exact already, and only the spacing of `f32` keeps it open.
-    let is_exact = skeleton.units.is_empty() && subproblem.slabs.is_empty() && !space.has_levels();
+    let has_corners = || subproblem.slabs.is_empty() || subproblem.cuboid().is_some();
+    let is_exact = skeleton.units.is_empty() && !space.has_levels() && has_corners();
     match top_class(axes.iter().copied()) {
         _ if is_exact => Decision::Stuck,
         axis if directions.get(direction).is_some_and(|&score| score > axes[axis].max(0.0)) => {
@@ -112,7 +113,7 @@ pub fn split_at_once(space: &Space, subproblem: &Subproblem) -> Option<Decision>
 }
 
 /// Whether a set's input splits lean towards the kinks.
-pub fn splits_obliquely(space: &Space, subproblem: &Subproblem) -> bool {
+fn splits_obliquely(space: &Space, subproblem: &Subproblem) -> bool {
     let skeleton = &subproblem.merged.skeleton;
     let is_worth = skeleton.inputs() > 1 && !skeleton.units.is_empty();
     let is_free = subproblem.cell.is_none() && !space.has_levels();

@@ -225,6 +225,7 @@ impl Search<'_, '_, '_> {
             let mut bounded =
                 batches.into_par_iter().map(|batch| bounder.bound(batch)).collect::<Result<Vec<_>, _>>()?;
             // A finished set frees its skeleton now, while the next set can still reuse that memory from the cache.
+            // Its parent's covers it, and its splits are never read again.
             let children = bounded.iter_mut().flat_map(|bounded| &mut bounded.subproblems);
             children
                 .filter(|child| child.decision == Decision::Stuck)

@@ -115,11 +115,15 @@ impl Subproblem {
 
     /// The subproblem's extent along one of its merged problem's principal directions. It may be empty.
     pub fn extent(&self, direction: usize) -> Interval {
-        let (whole, skeleton) = (&self.merged.principal[direction], &self.merged.skeleton);
-        let own = self.slabs.iter().find(|slab| slab.direction == whole.direction).unwrap_or(whole);
-        let offsets: Vec<_> =
-            self.part.iter().zip(&skeleton.centre).map(|(&range, &centre)| range - Interval::point(centre)).collect();
-        own.range.meet(Slab::across(&whole.direction, &offsets))
+        let whole = &self.merged.principal[direction];
+        self.within(self.slabs.iter().find(|slab| slab.direction == whole.direction).unwrap_or(whole))
+    }
+
+    /// The part of a slab's range that the box reaches.
+    fn within(&self, slab: &Slab) -> Interval {
+        let offsets =
+            self.part.iter().zip(&self.merged.skeleton.centre).map(|(&range, &centre)| range - Interval::point(centre));
+        slab.range.meet(Slab::across(&slab.direction, &offsets.collect::<Vec<_>>()))
     }
 
     /// Roughly, and without its merged problem.
@@ -129,6 +133,7 @@ impl Subproblem {
         let offsets = self.cell.as_ref().map_or(0, |cell| cell.offsets.len());
         2 * size_of::<Self>()
             + goals
+            + (size_of::<Slab>() + size_of::<f64>() * self.part.len()) * self.slabs.len()
             + size_of::<ReluSplit>() * self.splits.len()
             + size_of::<Interval>() * (part + offsets)
     }
@@ -194,7 +199,7 @@ impl Subproblem {
     }
 
     /// The set, if its skeleton can be narrowed to it.
-    fn cuboid(&self) -> Option<Cuboid> {
+    pub fn cuboid(&self) -> Option<Cuboid> {
         let skeleton = &self.merged.skeleton;
         skeleton.has_few_corners().then(|| Cuboid::of(skeleton, &self.part, &self.slabs)).flatten()
     }
@@ -213,8 +218,7 @@ impl Subproblem {
     /// Leaves out a half that misses its own slabs.
     fn restrict_each(&self, halves: [Half; 2], tightening: Tightening, budget: Budget) -> Result<Vec<Self>, Halt> {
         let halves = halves.map(|(part, slabs)| Self { part, slabs, ..self.clone() });
-        let is_inhabited =
-            |half: &Self| (0..self.merged.principal.len()).all(|direction| !half.extent(direction).is_empty());
+        let is_inhabited = |half: &Self| half.slabs.iter().all(|slab| !half.within(slab).is_empty());
         halves
             .into_par_iter()
             .filter(is_inhabited)
@@ -249,7 +253,7 @@ impl Subproblem {
         }
         Ok(Some(Self {
             goals,
-            hints: peaks.into_iter().map(|peak| peak.point).collect(),
+            hints: peaks.into_iter().map(|peak| peak.corner).collect(),
             part: skeleton.region[..].into(),
             merged: Arc::new(self.merged.around(skeleton)),
             slabs: self.slabs.clone(),

@@ -5,7 +5,8 @@
 //! height, an envelope charges each only for the range that the argument has there. This is the concave
 //! envelope of a convex function over a box (Falk and Hoffman, 1976), taken through the layers.
 //!
-//! It keeps the skeleton's invariant true. Soundness depends on all of it but `guide` and `oblique`.
+//! It keeps the skeleton's invariant true. Soundness depends on all of it but `guide`, and how far
+//! `oblique` leans.
 
 mod arguments;
 mod cuboid;

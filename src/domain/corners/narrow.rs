@@ -34,8 +34,8 @@ pub struct Narrowed {
 pub struct Peak {
     /// A bound on it.
     pub top: f64,
-    /// The inputs beside the corner that gave the bound.
-    pub point: Vec<f64>,
+    /// The inputs at the corner that gave the bound.
+    pub corner: Vec<f64>,
 }
 
 impl Skeleton {
@@ -209,12 +209,11 @@ impl Narrowing<'_> {
         let arguments = Arguments::new(&groups, errors, &self.substitution, &self.child.ranges);
         self.sweep(&arguments, &Vec::from_iter(0..objectives.len()))?;
         let Swept { ranges, envelopes, .. } = &self.swept;
-        let (swept, middle) = (ranges.iter().zip(envelopes.chunks(cuboid.corners.len())), cuboid.middle());
+        let swept = ranges.iter().zip(envelopes.chunks(cuboid.corners.len()));
         let peaks = swept.zip(objectives).map(|((range, envelopes), &(_, sign))| {
             let corner = cuboid.corners[top_class(envelopes.iter().map(|ends| ends[usize::from(sign < 0.0)]))];
-            let inside = |input: usize| corner[input] + heuristics::corners::INSET * (middle[input] - corner[input]);
-            let point = self.child.centre.iter().enumerate().map(|(input, centre)| centre + inside(input)).collect();
-            Peak { top: range.times(sign).high, point }
+            let corner = self.child.centre.iter().zip(corner).map(|(centre, offset)| centre + offset).collect();
+            Peak { top: range.times(sign).high, corner }
         });
         Ok(peaks.collect())
     }

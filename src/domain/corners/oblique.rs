@@ -1,4 +1,4 @@
-//! Halves a cuboid by a plane that leans towards the kinks of the units. Any plane is sound.
+//! Halves a cuboid by a plane that leans towards the kinks of the units.
 //!
 //! Inputs often act together, as two angles or three colours do. A plane along the kinks then narrows the
 //! units more than one along a face does. It crosses only the edges of one axis, so each half is a cuboid.
@@ -14,8 +14,11 @@ use crate::{
 };
 
 impl Cuboid {
-    /// The faces of the two halves, which together cover it. It gives none if they would not be cuboids.
+    /// The faces of the two halves, which together cover it. It gives none if it is flat, or if no plane fits.
     pub fn halves(&self, skeleton: &Skeleton) -> Option<[Vec<Slab>; 2]> {
+        if self.part.iter().any(|range| range.width() == 0.0) {
+            return None;
+        }
         let moments = slope_moments(skeleton);
         let pull = |edge: &Vector| moments.map(|row| dot(&row, edge));
         let edges: Vec<_> = (0..self.inputs()).map(|axis| self.half_edge(axis)).collect();

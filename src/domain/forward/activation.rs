@@ -40,14 +40,14 @@ pub struct Neurons {
     pub forms: PixelForms,
     pub curve: Curve,
     /// For each channel, or for none: a bound on its argument that the forms do not show.
-    pub ceilings: Vec<f64>,
+    pub upper_bounds: Vec<f64>,
     /// After the curve: what is known of a ReLU's result.
     pub known: Vec<Interval>,
 }
 
 impl Neurons {
     pub fn new(pixel: usize, before: Vec<f64>, after: Vec<f64>, forms: PixelForms, curve: Curve) -> Self {
-        Self { pixel, before, after, forms, curve, ceilings: Vec::new(), known: Vec::new() }
+        Self { pixel, before, after, forms, curve, upper_bounds: Vec::new(), known: Vec::new() }
     }
 
     /// For a ReLU, the results' bases follow from the arguments'.
@@ -207,10 +207,10 @@ impl Propagation<'_> {
             candidates.extend(lines.unstable.iter().map(|&channel| {
                 let mut form = neurons.forms.form(&symbols, channel, lines.reach[channel]);
                 form.coefficients[0] += neurons.before[channel];
-                // A ceiling holds before the roundings that made this form of two others.
+                // Such a bound holds before the roundings that made this form of two others.
                 let rounding = gamma(RELAXATION_ROUNDINGS) * (lines.reach[channel] + neurons.before[channel].abs());
-                let ceiling = neurons.ceilings.get(channel).map_or(f64::INFINITY, |&top| add_up(top, rounding));
-                Candidate { form, curve: neurons.curve, bounds: Interval::at_most(ceiling), partner: None }
+                let top = neurons.upper_bounds.get(channel).map_or(f64::INFINITY, |&top| add_up(top, rounding));
+                Candidate { form, curve: neurons.curve, bounds: Interval::at_most(top), partner: None }
             }));
         }
         // On a flat background, a generator image moves many neurons in the very same way.

@@ -77,17 +77,17 @@ impl<'a> Maximum<'a> {
         if chosen.is_empty() {
             return None;
         }
-        let (mut before, mut ceilings) = (vec![0.0; self.base.len()], vec![f64::INFINITY; self.base.len()]);
+        let (mut before, mut upper_bounds) = (vec![0.0; self.base.len()], vec![f64::INFINITY; self.base.len()]);
         for &(channel, cell) in &chosen {
             let rival = self.cells[cell].base[channel];
             (before[channel], self.base[channel]) = (rival - self.base[channel], rival.max(self.base[channel]));
             // The forms of ReLUs reach below zero, so only the bounds show that a rival near zero gains little.
             let leader = &self.cells[self.leaders[channel] as usize];
-            ceilings[channel] =
+            upper_bounds[channel] =
                 add_up((self.cells[cell].bounds(channel) - leader.bounds(channel)).high, inflate(2.0 * error));
         }
         let forms = select(&self.cells, &chosen, Some(&self.forms), before.len());
-        Some(Neurons { ceilings, ..Neurons::of_relu(pixel, before, forms) })
+        Some(Neurons { upper_bounds, ..Neurons::of_relu(pixel, before, forms) })
     }
 }
 

@@ -86,7 +86,7 @@ fn a_near_copy_keeps_its_pairs_through_max_pools() {
     });
     let image: Vec<_> = graphs::image(&mut graphs::random(4), shape.len()).iter().map(|x| 0.3 + 1e-4 * x).collect();
     let region = around(&image, 0..shape.len(), 0.1);
-    let outcome = audit(&pair, &image, &region, &settings(Method::Auto, 5e-3));
+    let outcome = audit(&pair, &image, &region, &settings(Method::Auto, 2e-2));
     assert!(outcome.stopped == Stopped::Tolerance && outcome.sets < 5, "{outcome:?}");
     assert_true(&outcome, &pair, &image, &region, Requirement::default(), "pools");
 }

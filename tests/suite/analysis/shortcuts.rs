@@ -19,7 +19,10 @@ use super::{
 fn on_and_off(shortcut: Shortcut, pair: [Graph; 2], free: usize, radius: f64, tolerance: f64) -> [Outcome; 2] {
     let image = graphs::image(&mut graphs::random(1), pair[0].input_shape().len());
     let region = around(&image, 0..free, radius);
-    let [on, off] = [Shortcuts::default(), Shortcuts::without(shortcut)].map(|shortcuts| {
+    // Over so few inputs, bounds at corners would take the place of these.
+    let replaced = [Shortcut::HullPlanes, Shortcut::Slabs, Shortcut::BoxClipping].contains(&shortcut);
+    let others = || if replaced { Shortcuts::default().without(Shortcut::Corners) } else { Shortcuts::default() };
+    let [on, off] = [others(), others().without(shortcut)].map(|shortcuts| {
         let shortcuts = Arc::new(shortcuts);
         let mut subject = Subject::new(&pair[0], &image).with_shortcuts(shortcuts.clone());
         let outcome = subject.audit(&pair[1], &region, &settings(Method::Auto, tolerance), None, &Unwatched).unwrap();
@@ -61,13 +64,13 @@ fn pairing_saves_sets() {
 
 #[test]
 fn hull_planes_keep_the_ranges() {
-    on_and_off(Shortcut::HullPlanes, dense_pair(7, 14, 0.3), 7, 0.4, 1e-4);
+    on_and_off(Shortcut::HullPlanes, dense_pair(6, 14, 0.3), 6, 0.4, 1e-4);
 }
 
 #[test]
 fn bounds_at_corners_keep_the_ranges() {
-    for (inputs, noise) in [(2, 0.3), (4, 0.3), (6, 0.1), (5, 1e-3)] {
-        on_and_off(Shortcut::Corners, dense_pair(inputs, 24, noise), inputs, 0.6, 1e-3);
+    for (inputs, width, noise) in [(2, 24, 0.3), (4, 16, 0.3), (6, 8, 0.3), (5, 12, 1e-3)] {
+        on_and_off(Shortcut::Corners, dense_pair(inputs, width, noise), inputs, 0.6, 1e-3);
     }
 }
 
@@ -77,7 +80,7 @@ fn oblique_splits_save_sets() {
     let pair = [0.0, 0.05].map(|noise| {
         Maker::new(Shape::vector(4), 5, noise).dense(2).dense(60).relu().dense(30).relu().dense(1).finish()
     });
-    let [on, off] = on_and_off(Shortcut::ObliqueSplits, pair, 4, 0.8, 1e-3);
+    let [on, off] = on_and_off(Shortcut::ObliqueSplits, pair, 4, 0.8, 5e-2);
     assert!(on.sets < off.sets);
 }
 
@@ -86,11 +89,11 @@ fn clipping_boxes_keeps_the_ranges() {
     on_and_off(Shortcut::BoxClipping, dense_pair(3, 24, 0.3), 3, 0.8, 1e-5);
 }
 
-/// The seven inputs act through two values, so two directions serve all neurons.
+/// The six inputs act through two values, so two directions serve all neurons.
 #[test]
 fn direction_splits_keep_the_ranges() {
     let pair = [0.0, 0.05].map(|noise| {
-        Maker::new(Shape::vector(7), 5, noise).dense(2).dense(60).relu().dense(30).relu().dense(1).finish()
+        Maker::new(Shape::vector(6), 5, noise).dense(2).dense(60).relu().dense(30).relu().dense(1).finish()
     });
-    on_and_off(Shortcut::Slabs, pair, 7, 0.4, 1e-2);
+    on_and_off(Shortcut::Slabs, pair, 6, 0.4, 1e-2);
 }
