@@ -125,7 +125,7 @@ impl Propagation<'_> {
             Maximum::new(window.reads(shape, node.shape, pixel).map(cell).collect(), channels, earlier)
         };
         let mut maxima = pass.budget.map(&pixels, size, maximum)?;
-        if self.matcher.is_none() && pass.may_pair(self.skeleton) {
+        if self.matcher.is_none() && pass.may_pair(self.skeleton) && pass.tightening.rests_on_pairs() {
             let mut leaders = vec![Vec::new(); node.shape.pixels()];
             pixels.iter().zip(&maxima).for_each(|(&pixel, maximum)| leaders[pixel].clone_from(&maximum.leaders));
             self.skeleton.pool_leaders.push(leaders.into());
@@ -143,6 +143,10 @@ impl Propagation<'_> {
             let mut excesses: Vec<_> = excesses.into_iter().flatten().collect();
             if excesses.is_empty() {
                 break;
+            }
+            if !pass.tightening.rests_on_pairs() {
+                // Tightening finds these bounds too, except in a variant that gets little of it.
+                excesses.iter_mut().for_each(|excess| excess.upper_bounds.clear());
             }
             // The error of a ReLU enters this maximum, and the comparison with the next rival.
             error += 2.0 * self.relax(&mut excesses)?;

@@ -4,6 +4,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use crate::{
     domain::skeleton::{Curve, Form, Phase},
+    heuristics,
     numeric::Interval,
 };
 
@@ -22,6 +23,11 @@ pub struct Tightening {
 
 impl Tightening {
     pub const AFFINE: Self = Self { steps: None, work: 0.0, most_units: usize::MAX, largest_miss: 0.0 };
+
+    /// Whether it is for a near copy on a wide region, whose bound needs every pair.
+    pub fn rests_on_pairs(self) -> bool {
+        self.largest_miss > heuristics::pairing::LARGEST_MISS
+    }
 }
 
 /// A neuron that may be nonlinear over the box.
